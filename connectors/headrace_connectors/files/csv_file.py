@@ -1,0 +1,200 @@
+"""One CSV file, read as text. The engine gives the columns their types."""
+
+import csv
+import io
+import secrets
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from headrace.contract import FixData, field
+from headrace_connectors.files.settings import FileOptions
+
+MAX_COLUMNS = 1_500
+MAX_ROW_BYTES = 32 << 20
+_BLOCK_BYTES = 2 << 20
+_SAMPLE_LINES = 30
+
+csv.field_size_limit(MAX_ROW_BYTES)
+
+
+class CsvFile:
+    def __init__(self, path: Path, options: FileOptions) -> None:
+        self._path = path
+        self._charset = options.charset
+        self._skipped = (options.header_row or 1) - 1
+        with self._lines() as lines:
+            sample = list(islice(lines, _SAMPLE_LINES))
+        self._delimiter = (options.delimiter or _delimiter(sample)).replace("\\t", "\t")
+        with self._records() as records:
+            header = next((record for _, record in records), None)
+        if header is None:
+            raise FixData("It is empty.", "To say that there are no rows, leave the header in it.")
+        if len(header) > MAX_COLUMNS:
+            raise FixData(f"It has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
+        if options.header_row is None and header[0] and len(header) > 1 and not any(header[1:]):
+            raise FixData(
+                "Its first line looks like a title, not like the names of the columns.",
+                "Set `header_row` to the number of the line that has them.",
+            )
+        self.columns = _names(header)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """At least one, so that a file with no rows still has its columns."""
+        sent = 0
+        for block_bytes in (_BLOCK_BYTES, MAX_ROW_BYTES):
+            try:
+                for batch in self._parse(block_bytes, skip=sent):
+                    sent += batch.num_rows
+                    yield _without_empty_rows(batch)
+                return
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if "straddl" not in str(error):  # Arrow's word for a row longer than a block
+                    break
+        # Arrow's errors quote the row and name no line, so look again the slow way.
+        with self._records() as records:
+            for line, record in records:
+                if len(record) != len(self.columns):
+                    raise FixData(
+                        f"Line {line:,} has {len(record)} fields, and the header has "
+                        f"{len(self.columns)}.",
+                        "Correct the line; or, if the header was misjudged, set `delimiter` or "
+                        "`header_row`.",
+                    )
+        raise FixData(f"It could not be parsed. A row may be over {MAX_ROW_BYTES >> 20} MB.")
+
+    def _parse(self, block_bytes: int, skip: int) -> Iterator[pa.RecordBatch]:
+        # Arrow lets a quote that is never closed swallow the rest of the file. A last row of our
+        # own shows whether the end was reached.
+        end = secrets.token_hex(8)
+        ending = f"\n{end}{self._delimiter * (len(self.columns) - 1)}\n".encode()
+        schema = pa.schema([field(name, None) for name in self.columns])
+        skip, ended = skip + 1, False
+        with pa.input_stream(self._path) as stream:
+            if self._charset != "utf-8":
+                stream = pa.transcoding_input_stream(stream, self._charset, "utf-8")
+            reader = pyarrow.csv.open_csv(
+                _Followed(stream, ending),
+                pyarrow.csv.ReadOptions(
+                    column_names=self.columns, skip_rows=self._skipped, block_size=block_bytes
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                pyarrow.csv.ConvertOptions(
+                    column_types=schema,
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
+            )
+            with closing(reader):
+                for batch in reader:
+                    ended = batch.num_rows > 0 and batch[0][-1].as_py() == end
+                    rows = batch[: batch.num_rows - ended][skip:]
+                    skip = max(0, skip - batch.num_rows)
+                    yield pa.RecordBatch.from_arrays(rows.columns, schema=schema)
+        if not ended:
+            raise pa.ArrowInvalid("a quote is never closed")
+
+    @contextmanager
+    def _lines(self) -> Iterator[Iterator[str]]:
+        """From the header on."""
+        charset = "utf-8-sig" if self._charset == "utf-8" else self._charset
+        stream: Any = pa.input_stream(self._path)
+        with io.TextIOWrapper(stream, charset, errors="surrogateescape", newline="") as text:
+            yield islice(self._checked(text), self._skipped, None)
+
+    def _checked(self, lines: Iterator[str]) -> Iterator[str]:
+        number = 1
+        try:
+            for line in lines:
+                line.encode()
+                yield line
+                number += 1
+        except UnicodeError:
+            raise FixData(
+                f"Line {number:,} is not {self._charset.upper()} text.",
+                "Save the file as UTF-8, or set `charset` to its encoding: cp1252 or utf-16, say.",
+            ) from None
+        except OSError as error:
+            raise FixData(
+                f"It breaks off at about line {number:,}.",
+                "If it is still being written, the next sync will read it.",
+                detail=str(error),
+            ) from None
+
+    @contextmanager
+    def _records(self) -> Iterator[Iterator[tuple[int, list[str]]]]:
+        """Each with the line on which it starts."""
+
+        def numbered(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
+            reader = csv.reader(lines, delimiter=self._delimiter, strict=True)
+            start = self._skipped + 1
+            try:
+                for record in reader:
+                    if record:
+                        yield start, record
+                    start = self._skipped + reader.line_num + 1
+            except csv.Error:
+                raise FixData(
+                    f"Line {start:,} has a quote that is not closed, or a value over "
+                    f"{MAX_ROW_BYTES >> 20} MB.",
+                    'Correct the line. A quote inside a quoted value is written twice: "".',
+                ) from None
+
+        with self._lines() as lines:
+            yield numbered(lines)
+
+
+class _Followed(io.RawIOBase):
+    """A stream, and then `ending`."""
+
+    def __init__(self, stream: pa.NativeFile, ending: bytes) -> None:
+        self._stream = stream
+        self._ending = ending
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        block: bytes = self._stream.read(size)
+        if len(block) < size:
+            room = size - len(block)
+            block, self._ending = block + self._ending[:room], self._ending[room:]
+        return block
+
+
+def _delimiter(sample: list[str]) -> str:
+    """The one that splits the header, and the most lines into as many fields as each other."""
+
+    def merit(delimiter: str) -> tuple[bool, int, int]:
+        widths = [len(record) for record in csv.reader(sample, delimiter=delimiter) if record]
+        splitting = Counter(width for width in widths if width > 1)
+        width, lines = splitting.most_common(1)[0] if splitting else (1, 0)
+        return widths[:1] > [1], lines if lines * 2 > len(widths) else 0, width if lines > 1 else 0
+
+    return max(",;\t|", key=merit)
+
+
+def _names(header: list[str]) -> list[str]:
+    names: list[str] = []
+    for place, cell in enumerate(header, start=1):
+        name = cell.strip() or f"column_{place}"
+        while name in names:
+            name += "#"  # lands as `name_2`, and a privacy rule for `name` covers it too
+        names.append(name)
+    return names
+
+
+def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Spreadsheets save an empty row as a line of delimiters."""
+    if not all(column.null_count for column in batch.columns):
+        return batch
+    return batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))

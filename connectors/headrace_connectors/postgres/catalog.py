@@ -1,0 +1,209 @@
+"""What tables there are, in three queries however many. None of them waits on a table's lock."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from headrace.contract import (
+    Column,
+    FixData,
+    FixSettings,
+    HeadraceError,
+    Method,
+    Table,
+    fingerprint,
+)
+from headrace.contract.servers.postgres import quote
+from headrace_connectors.postgres import types
+from headrace_connectors.postgres.session import Session
+
+Row = dict[str, Any]
+
+_RELATIONS = """
+    SELECT to_json(r) FROM (
+        SELECT c.oid::int8, nspname AS schema, relname AS name, relkind AS kind,
+            relispopulated AS populated,
+            has_schema_privilege(n.oid, 'USAGE') AS may_enter,
+            has_table_privilege(c.oid, 'SELECT') AS may_select,
+            parts.*,
+            (SELECT json_agg(json_build_object(
+                'number', attnum, 'name', attname, 'type', atttypid::int8, 'modifier', atttypmod,
+                'collation', attcollation,
+                'readable', has_column_privilege(c.oid, attnum, 'SELECT'),
+                'formula', (SELECT md5(adbin::text) FROM pg_attrdef
+                    WHERE attgenerated <> '' AND adrelid = c.oid AND adnum = attnum)
+            ) ORDER BY attnum) FROM pg_attribute
+            WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
+            (SELECT json_agg(key.names ORDER BY indisprimary DESC, indexrelid)
+            FROM pg_index, LATERAL (
+                SELECT json_agg(attname ORDER BY place) AS names, bool_and(attnotnull) AS not_null
+                FROM unnest(indkey) WITH ORDINALITY k (number, place)
+                    JOIN pg_attribute ON attrelid = c.oid AND attnum = number
+                WHERE place <= indnkeyatts
+            ) key
+            WHERE indrelid = c.oid AND indisunique AND indisvalid AND key.not_null
+                AND indpred IS NULL AND indexprs IS NULL) AS keys
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, LATERAL (
+            WITH RECURSIVE tree (oid) AS (
+                SELECT c.oid UNION ALL
+                SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid
+                WHERE c.relkind = 'p'
+            )
+            SELECT sum(greatest(p.reltuples, 0))::int8 AS rows,
+                sum(p.relpages::int8 + coalesce(toast.relpages, 0)) AS pages,
+                bool_and(p.relkind = 'r') IS NOT FALSE AS heap
+            FROM tree JOIN pg_class p USING (oid)
+                LEFT JOIN pg_class toast ON toast.oid = p.reltoastrelid
+            WHERE p.relkind <> 'p'
+        ) parts
+        WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND NOT relispartition AND {which}
+            AND nspname !~ '^pg_' AND nspname NOT IN ('information_schema', '_headrace')
+            AND NOT EXISTS (SELECT FROM pg_depend
+                WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+        ORDER BY nspname, relname
+    ) r WHERE columns IS NOT NULL"""
+
+# The given types and all that they are made of.
+_TYPES = """
+    WITH RECURSIVE used (oid, parts) AS (
+        SELECT 0::oid, '{{{oids}}}'::oid[]
+        UNION
+        SELECT t.oid, array_remove(ARRAY[typbasetype, typelem], 0)
+            || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0)
+            || ARRAY(SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid)
+        FROM used JOIN pg_type t ON t.oid = ANY(parts)
+    )
+    SELECT to_json(t) FROM (
+        SELECT oid::int8, parts::int8[], typname AS name, typtype AS kind,
+            typnamespace = 'pg_catalog'::regnamespace AS built_in,
+            typinput = 'array_in'::regproc AS is_array,
+            typbasetype::int8 AS base, typtypmod AS modifier,
+            ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = used.oid ORDER BY pg_enum.oid)
+                || ARRAY(SELECT attname FROM pg_attribute
+                    WHERE attrelid = typrelid AND attnum > 0 ORDER BY attnum) AS labels
+        FROM used JOIN pg_type USING (oid)
+    ) t"""
+
+_PAGE_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Relation:
+    table: Table
+    oid: int
+    kind: str
+    readings: dict[str, types.Reading]
+    keys: list[list[str]]
+    """The columns of each unique index that has no nulls, the primary key first."""
+    has_xmin: bool
+    row_bytes: int
+
+
+@dataclass
+class Catalog:
+    session: Session
+
+    def relations(self, oid: int | None = None) -> list[Relation]:
+        which = "TRUE" if oid is None else f"c.oid = {oid}"
+        rows = [row for (row,) in self.session.query(_RELATIONS.format(which=which))]
+        oids = ",".join({str(column["type"]) for row in rows for column in row["columns"]})
+        used = {type_["oid"]: type_ for (type_,) in self.session.query(_TYPES.format(oids=oids))}
+        return [self._relation(row, used) for row in rows]
+
+    def require_a_readable_table(self) -> None:
+        tables = [relation.table for relation in self.relations()]
+        if tables and all(table.unreadable for table in tables):
+            user = self.session.server.user
+            schemas = ", ".join(sorted({quote(table.schema) for table in tables}))
+            raise FixSettings(
+                f"User `{user}` may not read any table.",
+                f"Run: GRANT USAGE ON SCHEMA {schemas} TO {quote(user)}; "
+                f"GRANT SELECT ON ALL TABLES IN SCHEMA {schemas} TO {quote(user)};",
+            )
+
+    @cached_property
+    def _history(self) -> object:
+        """Tells servers apart, and a server from itself restored: both reuse transaction ids."""
+        database = "(SELECT oid FROM pg_database WHERE datname = current_database())"
+        with suppress(FixSettings, FixData):  # some hosts withhold these functions
+            return self.session.query(
+                f"SELECT {database}, system_identifier, timeline_id "
+                "FROM pg_control_system(), pg_control_checkpoint()"
+            )
+        return (
+            self.session.server.host,
+            self.session.server.port,
+            self.session.query(f"SELECT {database}"),
+        )
+
+    def _relation(self, row: Row, used: dict[int, Row]) -> Relation:
+        name = f"{quote(row['schema'])}.{quote(row['name'])}"
+        readings = {c["name"]: _reading(c["type"], c["modifier"], used) for c in row["columns"]}
+        columns = tuple(
+            Column(
+                column["name"],
+                readings[column["name"]].type,
+                None if column["readable"] else self._denied(name, column["name"]),
+            )
+            for column in row["columns"]
+        )
+        keys = row["keys"] or []
+        labels = [_labels(column["type"], used) for column in row["columns"]]
+        table = Table(
+            row["name"],
+            columns,
+            key=tuple(keys[0]) if keys else (),
+            schema=row["schema"],
+            in_default_schema=row["schema"] == "public",
+            methods=(Method.COMPARE, Method.CURSOR),
+            fingerprint=fingerprint(self._history, row["oid"], row["columns"], labels),
+            distinct=True,
+            estimated_rows=row["rows"] or None,
+            unreadable=self._unreadable(row, name),
+        )
+        row_bytes = row["pages"] * _PAGE_BYTES // row["rows"] if row["rows"] else 0
+        has_xmin = row["heap"] and row["may_select"]
+        return Relation(table, row["oid"], row["kind"], readings, keys, has_xmin, row_bytes)
+
+    def _unreadable(self, row: Row, name: str) -> HeadraceError | None:
+        user = self.session.server.user
+        grants = [
+            f"GRANT {privilege} TO {quote(user)};"
+            for privilege, has in (
+                (f"USAGE ON SCHEMA {quote(row['schema'])}", row["may_enter"]),
+                (f"SELECT ON {name}", any(column["readable"] for column in row["columns"])),
+            )
+            if not has
+        ]
+        if grants:
+            return FixSettings(
+                f"User `{user}` has no permission to read it.", f"Run: {' '.join(grants)}"
+            )
+        if not row["populated"]:
+            return FixData("It is not populated.", f"Run: REFRESH MATERIALIZED VIEW {name};")
+        return None
+
+    def _denied(self, table: str, column: str) -> HeadraceError:
+        user = self.session.server.user
+        return FixSettings(
+            f"User `{user}` has no permission to read the column `{column}`.",
+            f"Run: GRANT SELECT ({quote(column)}) ON {table} TO {quote(user)};",
+        )
+
+
+def _reading(oid: int, modifier: int, used: dict[int, Row]) -> types.Reading:
+    type_ = used[oid]
+    if type_["kind"] == "d":
+        return _reading(type_["base"], type_["modifier"], used)
+    if type_["is_array"]:
+        return types.ARRAY
+    if type_["kind"] == "c":
+        return types.COMPOSITE
+    return types.built_in(type_["name"], modifier) if type_["built_in"] else types.OTHER
+
+
+def _labels(oid: int, used: dict[int, Row]) -> list[Any]:
+    """The enum labels and field names inside a type. Renaming one changes no row's `xmin`."""
+    type_ = used.get(oid)
+    return [type_["labels"], *(_labels(part, used) for part in type_["parts"])] if type_ else []

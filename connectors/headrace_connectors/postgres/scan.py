@@ -1,0 +1,117 @@
+"""Reading one Postgres table."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace.contract import Column, FixData, Kind, ReadAgain, Selection, as_text, field
+from headrace.contract.servers import postgres
+from headrace_connectors.postgres.catalog import Catalog, Relation
+from headrace_connectors.sql import Scan
+
+_RANGE_BYTES = 64 << 20
+_UNINDEXED_FACTOR = 5  # with no index each range may cost a pass over the table, so make fewer
+
+# TRUNCATE and ALTER TABLE replace a table's file, and a snapshot taken just before sees the new
+# one as empty. This finds any table in use whose file is not the one that the snapshot knows.
+_REPLACED = """
+    SELECT count(*) FROM pg_locks LEFT JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND locktype = 'relation' AND (
+        c.oid IS NULL
+        OR relkind IN ('r', 'm') AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))
+    )"""
+
+
+class PostgresScan(Scan):
+    def __init__(
+        self, catalog: Catalog, relation: Relation, selection: Selection, range_rows: int
+    ) -> None:
+        self._catalog = catalog
+        self._session = catalog.session
+        self._source = relation
+        self.selection = selection
+        # A table that others inherit from is read without them: they are tables of their own.
+        only = "ONLY " if relation.kind == "r" else ""
+        self.relation = (
+            f"{only}{self.quote(relation.table.schema)}.{self.quote(relation.table.name)}"
+        )
+        index = next((key for key in relation.keys if set(key) == set(selection.key)), None)
+        self.key, self.enforced_key = index or selection.key, index is not None
+        self.version = self._version()
+        self.range_rows = max(1, min(range_rows, _RANGE_BYTES // max(relation.row_bytes, 1)))
+        if not index:
+            self.range_rows *= _UNINDEXED_FACTOR
+
+    def query(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._session.query(sql)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._session.snapshot():
+            try:
+                yield
+            except FixData:
+                self._require_same_shape()  # a column dropped just now is no fault of the data
+                raise
+            [replaced] = list(self._session.batches(_REPLACED))
+            if replaced[0][0].as_py():
+                raise ReadAgain("The table was replaced while it was read.")
+            self._require_same_shape()
+
+    def fetch(
+        self, columns: Sequence[Column], where: str
+    ) -> Iterator[tuple[pa.RecordBatch, pa.Array]]:
+        readings = [self._source.readings[column.name] for column in columns]
+        selected = [
+            expression.format(self.quote(column.name))
+            for column, reading in zip(columns, readings, strict=True)
+            for expression in (reading.value, reading.rare)
+            if expression
+        ]
+        sql = f"SELECT {', '.join(selected)}, {self.version} FROM {self.relation} WHERE {where}"
+        for batch in self._session.batches(sql):
+            arrived = iter(batch.columns)
+            fields, arrays = [], []
+            for column, reading in zip(columns, readings, strict=True):
+                values = next(arrived)
+                if reading.rare and (rare := next(arrived)).null_count < len(rare):
+                    values = pc.coalesce(rare, as_text(values))
+                fields.append(field(column.name, column.type, values.type))
+                arrays.append(values)
+            yield pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)), next(arrived)
+
+    def quote(self, name: str) -> str:
+        return postgres.quote(name)
+
+    def literal(self, text: str) -> str:
+        return postgres.literal(text)
+
+    def spell(self, value: str) -> str:
+        return f"format('%s', {value})"
+
+    def version_among(self, versions: pa.Array) -> str:
+        listed = ",".join(map(str, versions.to_pylist()))
+        return f"{self.version} IN (SELECT unnest('{{{listed}}}'::int8[]))"
+
+    def _version(self) -> str:
+        relation, key = self._source, [self.quote(name) for name in self.key]
+        if not relation.has_xmin:
+            parts = [self.quote(column.name) for column in self.selection.columns]
+        elif self._has_plain_integer_key():
+            return f"hashtextextended(xmin::text, {key[0]}::int8)"  # a third quicker
+        else:
+            parts = ["tableoid", "xmin", *key]  # `tableoid` shows a swapped partition
+        return f'hashtextextended(ROW({", ".join(parts)})::text COLLATE "C", 0)'
+
+    def _has_plain_integer_key(self) -> bool:
+        kinds = [self._source.readings[name].type.kind for name in self.key]
+        return self.enforced_key and self._source.kind == "r" and kinds == [Kind.INTEGER]
+
+    def _require_same_shape(self) -> None:
+        now = [relation.table for relation in self._catalog.relations(self._source.oid)]
+        was = self._source.table
+        if [(table.id, table.fingerprint) for table in now] != [(was.id, was.fingerprint)]:
+            raise ReadAgain("The table's definition changed while it was read.")

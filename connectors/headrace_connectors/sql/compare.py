@@ -1,0 +1,147 @@
+"""Finds what changed in a table by comparing it, range by range, with what was seen last time.
+
+A first load is the same thing, begun from one range in which nothing has been seen.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from headrace.contract import Blobs, Checkpoint, Complete, FixData, Message, Missing, Rows, State
+from headrace_connectors.sql.listing import Listing
+from headrace_connectors.sql.scan import Bound, Checksum, Scan
+
+_NOTHING: Checksum = (0, 0)
+
+
+class Range(NamedTuple):
+    """The keys after the previous range's `upto`, up to and including this one's."""
+
+    upto: Bound = None
+    rows: int = 0
+    total: int | None = None
+    """The sum of its versions; None if it is yet to be read."""
+    blob: str | None = None
+
+
+def changes(scan: Scan, state: State | None, blobs: Blobs) -> Iterator[Message]:
+    return _Comparison(scan, state, blobs).run() if scan.key else _whole_if_changed(scan, state)
+
+
+def _whole_if_changed(scan: Scan, state: State | None) -> Iterator[Message]:
+    """Without a key, no row can be told from the one that it replaced."""
+    table = scan.selection.table.id
+    if state and tuple(state["checksum"]) == scan.checksums([]).get(0, _NOTHING):
+        return
+    rows = total = 0
+    with scan.snapshot():
+        for batch, versions in scan.fetch(scan.selection.columns, "TRUE"):
+            count, part = Listing.of([], batch, versions).checksum
+            rows, total = rows + count, (total + part) % 2**64
+            yield Rows(table, batch)
+    yield Complete(table)
+    yield Checkpoint(table, {"checksum": [rows, total]}, done=True)
+
+
+class _Comparison:
+    def __init__(self, scan: Scan, state: State | None, blobs: Blobs) -> None:
+        self._scan = scan
+        self._blobs = blobs
+        self._table = scan.selection.table.id
+        self._key = [column for column in scan.selection.columns if column.name in scan.key]
+        state = state or {"ranges": [Range()], "whole": True, "cursor": {}}
+        self._done: list[Range] = []
+        self._todo = deque(Range(*saved) for saved in state["ranges"])
+        self._whole: bool = state["whole"]
+        """Whether this pass began from nothing, and so sends every row."""
+        self._cursor: dict[str, str | None] = state["cursor"]
+
+    def run(self) -> Iterator[Message]:
+        ranges, cursor = list(self._todo), self._scan.selection.cursor
+        bounds = [each.upto for each in ranges if each.upto]
+        sums = {} if ranges == [Range()] else self._scan.checksums(bounds)
+        now = [sums.get(number, _NOTHING) for number in range(len(ranges))]
+        if not self._whole and now == [(each.rows, each.total) for each in ranges]:
+            return
+
+        next_cursor = {cursor: self._scan.highest(cursor)} if cursor else {}
+        for seen, checksum in zip(ranges, now, strict=True):
+            if checksum == (seen.rows, seen.total):
+                self._done.append(self._todo.popleft())
+            else:
+                yield from self._catch_up(checksum)
+        if self._whole:
+            yield Complete(self._table)
+        self._whole, self._cursor = False, next_cursor
+        yield self._checkpoint(done=True)
+
+    def _catch_up(self, checksum: Checksum) -> Iterator[Message]:
+        """Bring the next range up to date, cutting it into several if it has outgrown its size."""
+        scan, seen = self._scan, self._todo.popleft()
+        before = Listing.loads(self._blobs.get(seen.blob)) if seen.blob else self._empty()
+        outgrown = seen.total is None or checksum[0] > 1.5 * scan.range_rows
+        while True:
+            after = self._done[-1].upto if self._done else None
+            cut = scan.cut(after, seen.upto) if outgrown else None
+            where = scan.between(after, cut or seen.upto)
+            with scan.snapshot():
+                expected = None if outgrown else checksum
+                listing, before = yield from self._send_changed(where, before, expected)
+            if not scan.enforced_key and listing.repeats_a_key():
+                raise FixData(
+                    f"Several rows have the same ({', '.join(scan.key)}), so some would be lost.",
+                    "Set `primary_key` to columns that are unique together, or to [] for no key.",
+                )
+            if listing or not (cut or seen.upto):  # an emptied range joins the next
+                self._done.append(Range(cut or seen.upto, *listing.checksum, self._store(listing)))
+            if not cut:
+                break
+            yield self._checkpoint(Range(seen.upto, blob=self._store(before)))
+        if before:
+            yield Missing(self._table, before.keys)
+        if self._todo:
+            yield self._checkpoint()
+
+    def _send_changed(
+        self, where: str, before: Listing, expected: Checksum | None
+    ) -> Generator[Message, None, tuple[Listing, Listing]]:
+        """Returns the rows that are there now, and those of `before` that are not among them."""
+        scan = self._scan
+        if not before:
+            return (yield from self._send(where)), before
+
+        cursor = scan.selection.cursor
+        if expected and cursor and (last := self._cursor.get(cursor)) is not None:
+            # The cursor usually finds it all, and the checksum proves when it has. Late commits,
+            # null or backdated cursors and deletions all fail that proof, and are found below.
+            sent = yield from self._send(f"{where} AND {scan.quote(cursor)} > {scan.literal(last)}")
+            before = before.without_keys_of(sent).plus(sent)
+            if before.checksum == expected:
+                return before, self._empty()
+
+        parts = [Listing.of(self._key, *fetched) for fetched in scan.fetch(self._key, where)]
+        listing = self._empty().plus(*parts)
+        changed = listing.without_versions_of(before)
+        if len(changed) == len(listing) > 0:
+            yield from self._send(where)
+        elif changed:
+            yield from self._send(f"{where} AND {scan.version_among(changed.versions)}")
+        return listing, before.without_versions_of(listing).without_keys_of(changed)
+
+    def _send(self, where: str) -> Generator[Message, None, Listing]:
+        parts = []
+        for batch, versions in self._scan.fetch(self._scan.selection.columns, where):
+            parts.append(Listing.of(self._key, batch, versions))
+            yield Rows(self._table, batch)
+        return self._empty().plus(*parts)
+
+    def _checkpoint(self, *remainder: Range, done: bool = False) -> Checkpoint:
+        ranges = [*self._done, *remainder, *self._todo]
+        state = {"ranges": ranges, "whole": self._whole, "cursor": self._cursor}
+        return Checkpoint(self._table, state, tuple(r.blob for r in ranges if r.blob), done)
+
+    def _store(self, listing: Listing) -> str | None:
+        return self._blobs.put(listing.dumps()) if listing else None
+
+    def _empty(self) -> Listing:
+        return Listing.empty(self._key)

@@ -1,0 +1,132 @@
+"""How the loader speaks to Postgres."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import ClassVar
+
+import pyarrow as pa
+import pyarrow.csv
+from psycopg2.extensions import connection
+
+from headrace.contract import FixData, Kind, Type, as_text
+from headrace.contract.destination import DELETED, Target
+from headrace.contract.servers.postgres import interval_text, translated_errors
+from headrace_destinations.postgres.views import views_set_aside
+from headrace_destinations.sql import Dialect
+from headrace_destinations.sql.dialect import Row
+
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
+
+
+class PostgresDialect(Dialect):
+    type_names: ClassVar = {kind: str(kind) for kind in Kind} | {
+        Kind.INTEGER: "bigint",
+        Kind.DECIMAL: "numeric",
+        Kind.FLOAT: "double precision",
+        Kind.BINARY: "bytea",
+        Kind.JSON: "jsonb",
+    }
+
+    def __init__(self, opened: connection) -> None:
+        self._cursor = opened.cursor()
+
+    def query(self, sql: str) -> list[Row]:
+        self.execute(sql)
+        return self._cursor.fetchall()
+
+    def execute(self, sql: str) -> int:
+        with translated_errors():
+            self._cursor.execute(sql)
+        return self._cursor.rowcount
+
+    def pages(self, sql: str, size: int) -> Iterator[list[Row]]:
+        self.execute(f"DECLARE pages CURSOR FOR {sql}")
+        while page := self.query(f"FETCH {size} FROM pages"):
+            yield page
+        self.execute("CLOSE pages")
+
+    def load(self, table: str, rows: pa.RecordBatchReader) -> int:
+        names = rows.schema.names
+        copy = f"COPY {table} ({', '.join(map(self.quote, names))}) FROM STDIN (FORMAT csv)"
+        loaded = 0
+        for batch in rows:
+            text = pa.BufferOutputStream()
+            writable = pa.RecordBatch.from_arrays([_for_csv(c) for c in batch.columns], names)
+            pyarrow.csv.write_csv(writable, text, _NO_HEADER)
+            with translated_errors():
+                self._cursor.copy_expert(copy, pa.BufferReader(text.getvalue()), size=1 << 20)
+            loaded += self._cursor.rowcount
+        return loaded
+
+    def columns(self, schemas: Collection[str]) -> list[Row]:
+        return self.query(f"""
+            SELECT nspname, relname, attname
+            FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
+                LEFT JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
+            WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+                AND nspname IN ({", ".join(map(self.literal, schemas))})""")
+
+    def exists(self, target: Target) -> bool:
+        return self.query(f"SELECT to_regclass({self._regclass(target)})") != [(None,)]
+
+    def create_schema(self, schema: str) -> None:
+        exists = f"SELECT 1 FROM pg_namespace WHERE nspname = {self.literal(schema)}"
+        if self.query(exists):
+            return
+        # IF NOT EXISTS still fails when two sessions create the same thing at once.
+        self.execute(f"SELECT pg_advisory_xact_lock(hashtext({self.literal(schema)}))")
+        if not self.query(exists):
+            self.execute(f"CREATE SCHEMA {self.quote(schema)}")
+
+    def type_name(self, type_: Type) -> str:
+        return "json" if type_.verbatim else super().type_name(type_)
+
+    def canonical(self, value: str, type_: Type) -> str:
+        match type_.kind:
+            case Kind.DECIMAL:
+                return f"CAST(trim_scale({value}) AS text)"
+            case Kind.FLOAT:
+                return f"replace(lower(CAST({value} AS text)), 'infinity', 'inf')"
+            case Kind.INTERVAL:
+                return interval_text(value)
+        return f"CAST({value} AS text)"
+
+    def try_cast(self, value: str, type_: Type) -> str:
+        return f"CAST({value} AS {self.type_name(type_)})"
+
+    def finds_none(self, sql: str) -> bool:
+        self.execute("SAVEPOINT probe")
+        try:
+            return not self.query(sql)
+        except FixData:
+            self.execute("ROLLBACK TO probe")
+            return False
+
+    def same_or_both_null(self, one: str, other: str) -> str:
+        return f"ARRAY[{one}] = ARRAY[{other}]"  # IS NOT DISTINCT FROM rules out a hash join
+
+    def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
+        with views_set_aside(self, target, column):
+            super().retype(target, column, type_, value)
+
+    def index(self, target: Target, key: Sequence[str]) -> None:
+        indexed = self.query(f"""
+            SELECT ARRAY(
+                SELECT attname::text FROM pg_attribute
+                WHERE attrelid = indrelid AND attnum = ANY(indkey)
+            ) FROM pg_index WHERE indrelid = {self._regclass(target)}::regclass AND indisvalid""")
+        if set(key) not in [set(columns) for (columns,) in indexed]:
+            table = self.table(target)
+            self.execute(f"CREATE INDEX ON {table} ({', '.join(map(self.quote, key))})")
+            self.analyze(table, [*key, DELETED])
+
+    def analyze(self, table: str, columns: Collection[str]) -> None:
+        self.execute(f"ANALYZE {table} ({', '.join(map(self.quote, columns))})")
+
+    def _regclass(self, target: Target) -> str:
+        return self.literal(self.table(target))
+
+
+def _for_csv(values: pa.Array) -> pa.Array:
+    if pa.types.is_timestamp(values.type):
+        return values.cast(pa.timestamp("us"))  # thrice as quick to write, and the session is UTC
+    return as_text(values) if pa.types.is_binary(values.type) else values

@@ -1,0 +1,99 @@
+"""What differs from one SQL warehouse to the next."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from headrace.contract import HeadraceError, Kind, Type
+from headrace.contract.destination import Target
+
+Row = tuple[Any, ...]
+
+
+class Dialect(ABC):
+    """An open connection and its way of speaking. It raises only `HeadraceError`s."""
+
+    type_names: ClassVar[Mapping[Kind, str]]
+
+    @abstractmethod
+    def query(self, sql: str) -> list[Row]: ...
+
+    @abstractmethod
+    def execute(self, sql: str) -> int:
+        """Returns the number of rows written."""
+
+    @abstractmethod
+    def pages(self, sql: str, size: int) -> Iterator[list[Row]]:
+        """A long result, `size` rows at a time."""
+
+    @abstractmethod
+    def load(self, table: str, rows: pa.RecordBatchReader) -> int:
+        """Append `rows` by column name, casting text to each column's type. Returns how many."""
+
+    @abstractmethod
+    def columns(self, schemas: Collection[str]) -> list[Row]:
+        """(schema, table, column) for every table and view in `schemas`."""
+
+    @abstractmethod
+    def exists(self, target: Target) -> bool: ...
+
+    @abstractmethod
+    def create_schema(self, schema: str) -> None:
+        """Unless it exists."""
+
+    @abstractmethod
+    def canonical(self, value: str, type_: Type) -> str:
+        """SQL for the canonical text of `value`."""
+
+    @abstractmethod
+    def finds_none(self, sql: str) -> bool:
+        """Whether `sql` gives no row, and no `try_cast` in it raised."""
+
+    def try_cast(self, value: str, type_: Type) -> str:
+        """A cast that gives null, or raises, where it cannot be made."""
+        return f"TRY_CAST({value} AS {self.type_name(type_)})"
+
+    def quote(self, name: str) -> str:
+        return '"{}"'.format(name.replace('"', '""'))
+
+    def literal(self, text: str) -> str:
+        return "'{}'".format(text.replace("'", "''"))
+
+    def table(self, target: Target) -> str:
+        return ".".join(map(self.quote, target))
+
+    def type_name(self, type_: Type) -> str:
+        name = self.type_names[type_.kind]
+        return name if type_.precision is None else f"{name}({type_.precision},{type_.scale})"
+
+    def same_or_both_null(self, one: str, other: str) -> str:
+        """A condition that the warehouse can join on quickly."""
+        return f"{one} IS NOT DISTINCT FROM {other}"
+
+    def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
+        """Change a column's type in place, setting it to the expression `value`."""
+        name = self.type_name(type_)
+        self.execute(
+            f"ALTER TABLE {self.table(target)} ALTER {self.quote(column)} "
+            f"TYPE {name} USING CAST({value} AS {name})"
+        )
+
+    def index(self, target: Target, key: Sequence[str]) -> None:  # noqa: B027
+        """For a warehouse that needs an index to find rows by key."""
+
+    def analyze(self, table: str, columns: Collection[str]) -> None:  # noqa: B027
+        """For a warehouse that has to be told to refresh its statistics."""
+
+    @contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+        except BaseException:
+            with suppress(HeadraceError):  # the connection may be what failed
+                self.execute("ROLLBACK")
+            raise
+        self.execute("COMMIT" if keep else "ROLLBACK")

@@ -1,0 +1,206 @@
+"""Landing rows: stage them, classify them against the table, apply the difference."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from headrace.contract import FixData, types
+from headrace.contract.destination import DELETED, FILE, LINE, ROW_ID, SYNCED_AT, Applied, Stream
+from headrace_destinations.sql.table import SqlTable
+
+# No landed column can have these names.
+_ORDER, _NTH, _CHANGE = "#order", "#nth", "#change"
+# Where a row came from. A change in these alone is recorded, but is no change to the row.
+_ORIGIN = (FILE, LINE, ROW_ID)
+
+
+@dataclass(frozen=True)
+class Staged:
+    name: str
+    columns: list[str]
+    shared_keys: bool
+
+    @property
+    def values(self) -> list[str]:
+        return [column for column in self.columns if column not in _ORIGIN]
+
+
+def load_first(table: SqlTable, rows: Stream, *, distinct: bool) -> Applied | None:
+    """Straight into the table. None, with nothing loaded, if a key turns out to repeat."""
+    system = {
+        SYNCED_AT: lambda _, count: pa.repeat(table.now, count),
+        DELETED: lambda _, count: pa.repeat(False, count),
+    }
+    inserted = table.load(table.name, _with_columns(rows(), system))
+    if not distinct and _has_repeats(table, table.name):
+        table.sql.execute(f"DELETE FROM {table.name}")
+        return None
+    return Applied(inserted=inserted)
+
+
+def stage(table: SqlTable, rows: Stream, *, distinct: bool) -> Staged:
+    """The rows in a scratch table, one to a key."""
+    reader = rows()
+    columns = reader.schema.names
+    if distinct:
+        return Staged(table.stage(reader), columns, shared_keys=False)
+    numbered = _with_columns(reader, {_ORDER: lambda first, count: pa.arange(first, first + count)})
+    staged = table.stage(numbered, {_ORDER: types.INTEGER})
+    if not _has_repeats(table, staged):
+        return Staged(staged, columns, shared_keys=False)
+    if table.shape.key == (ROW_ID,):
+        _number_equal_rows(table, staged)
+        return Staged(staged, columns, shared_keys=False)
+    if FILE in columns:
+        _refuse_repeats_within_a_file(table, staged)
+    _keep_last_of_each_key(table, staged)
+    return Staged(staged, columns, shared_keys=FILE in columns)
+
+
+def classify(table: SqlTable, staged: Staged) -> str:
+    """A scratch table of the staged rows that are not the same as their live row."""
+    change = table.sql.quote(_CHANGE)
+    origin = [column for column in staged.columns if column in _ORIGIN]
+    return table.scratch(f"""AS SELECT * FROM (
+        SELECT {table.listed(staged.columns, "s")},
+            CASE WHEN t.{table.deleted} IS NULL THEN 'new'
+                WHEN {table.differs(staged.values)} THEN 'changed'
+                WHEN {table.differs(origin)} THEN 'moved' END AS {change},
+            t.{table.deleted} IS NOT NULL AND ({table.differs({FILE} & set(origin))}) AS "#refiled"
+        FROM {staged.name} s LEFT JOIN {table.name} t
+            ON {table.same_key()} AND NOT t.{table.deleted}
+    ) classified WHERE {change} IS NOT NULL""")
+
+
+def apply(table: SqlTable, staged: Staged, changes: str) -> Applied:
+    sql, change = table.sql, table.sql.quote(_CHANGE)
+    sql.analyze(changes, [*table.shape.key, _CHANGE])
+    counts = _count_changes(table, changes)
+    if counts["changed"] or counts["moved"]:
+        written = [sql.quote(column) for column in staged.columns if column not in table.shape.key]
+        sql.execute(f"""
+            UPDATE {table.name} AS t SET {", ".join(f"{c} = s.{c}" for c in written)},
+                {table.synced_at} = CASE s.{change}
+                    WHEN 'changed' THEN {table.now_sql} ELSE t.{table.synced_at} END
+            FROM {changes} s
+            WHERE {table.same_key()} AND NOT t.{table.deleted} AND s.{change} <> 'new'""")
+    if counts["new"]:
+        _make_way_for_returning_keys(table, changes)
+        columns = table.listed(staged.columns)
+        sql.execute(f"""
+            INSERT INTO {table.name} ({columns}, {table.synced_at}, {table.deleted})
+            SELECT {columns}, {table.now_sql}, FALSE FROM {changes} WHERE {change} = 'new'""")
+    refiled = FILE in staged.columns and table.count(f'{changes} WHERE "#refiled"') > 0
+    return Applied(counts["new"], counts["changed"], shared_keys=staged.shared_keys or refiled)
+
+
+def rebuild(
+    table: SqlTable, staged: Staged, bridge: Sequence[str], scope: Collection[str] | None
+) -> Applied:
+    """Pair each live row with at most one staged row, and write the pairs back."""
+    sql = table.sql
+    nth, change = sql.quote(_NTH), sql.quote(_CHANGE)
+
+    def numbered(rows: str, condition: str) -> str:
+        group = ", ".join(table.exact("r", column) for column in bridge)
+        window = f"{group and f'PARTITION BY {group}'} ORDER BY {table.listed(table.shape.key)}"
+        return f"(SELECT *, row_number() OVER ({window}) AS {nth} FROM {rows} r WHERE {condition})"
+
+    paired = [sql.same_or_both_null(table.exact("t", c), table.exact("s", c)) for c in bridge]
+    values = [
+        f"CASE WHEN s.{nth} IS NULL THEN t.{name} ELSE s.{name} END AS {name}"
+        if column in staged.columns
+        else f"t.{name}"
+        for column, name in ((column, sql.quote(column)) for column in table.shape.columns)
+    ]
+    in_scope = table.in_scope("t", scope)
+    rebuilt = table.scratch(f"""AS
+        SELECT {", ".join(values)}, t.{table.synced_at},
+            CASE WHEN t.{nth} IS NULL THEN 'new'
+                WHEN s.{nth} IS NULL THEN CASE WHEN {in_scope} THEN 'gone' ELSE 'same' END
+                WHEN {table.differs(staged.values)} THEN 'changed' ELSE 'same' END AS {change}
+        FROM {numbered(table.name, f"NOT {table.deleted}")} t
+        FULL JOIN {numbered(staged.name, "TRUE")} s
+            ON {" AND ".join([*paired, f"t.{nth} = s.{nth}"])}""")
+
+    table.forget_keys()
+    _make_way_for_returning_keys(table, rebuilt)
+    sql.execute(f"DELETE FROM {table.name} WHERE NOT {table.deleted}")
+    columns = table.listed(table.shape.columns)
+    sql.execute(f"""
+        INSERT INTO {table.name} ({columns}, {table.synced_at}, {table.deleted})
+        SELECT {columns},
+            CASE {change} WHEN 'same' THEN {table.synced_at} ELSE {table.now_sql} END,
+            {change} = 'gone'
+        FROM {rebuilt}""")
+    counts = _count_changes(table, rebuilt)
+    return Applied(counts["new"], counts["changed"], counts["gone"], staged.shared_keys)
+
+
+def _count_changes(table: SqlTable, changes: str) -> Counter[str]:
+    change = table.sql.quote(_CHANGE)
+    counted = table.sql.query(f"SELECT {change}, count(*) FROM {changes} GROUP BY {change}")
+    return Counter({kind: count for kind, count in counted})  # noqa: C416
+
+
+def _make_way_for_returning_keys(table: SqlTable, changes: str) -> None:
+    table.sql.execute(f"""
+        DELETE FROM {table.name} AS t USING {changes} s
+        WHERE {table.same_key()} AND t.{table.deleted} AND s.{table.sql.quote(_CHANGE)} = 'new'""")
+
+
+def _has_repeats(table: SqlTable, rows: str) -> bool:
+    key = table.listed(table.shape.key)
+    return bool(table.sql.query(f"SELECT 1 FROM {rows} GROUP BY {key} HAVING count(*) > 1 LIMIT 1"))
+
+
+def _repeats(table: SqlTable, staged: str, direction: str) -> str:
+    """All but the first staged row of each key, numbered from 2."""
+    order, nth = table.sql.quote(_ORDER), table.sql.quote(_NTH)
+    window = f"PARTITION BY {table.listed(table.shape.key)} ORDER BY {order} {direction}"
+    ranked = f"SELECT {order}, row_number() OVER ({window}) AS {nth} FROM {staged}"
+    return f"({ranked}) r WHERE r.{nth} > 1 AND r.{order} = s.{order}"
+
+
+def _number_equal_rows(table: SqlTable, staged: str) -> None:
+    row_id, nth = table.sql.quote(ROW_ID), table.sql.quote(_NTH)
+    table.sql.execute(
+        f"UPDATE {staged} AS s SET {row_id} = s.{row_id} || '-' || r.{nth} "
+        f"FROM {_repeats(table, staged, 'ASC')}"
+    )
+
+
+def _keep_last_of_each_key(table: SqlTable, staged: str) -> None:
+    table.sql.execute(f"DELETE FROM {staged} AS s USING {_repeats(table, staged, 'DESC')}")
+
+
+def _refuse_repeats_within_a_file(table: SqlTable, staged: str) -> None:
+    file, line = table.sql.quote(FILE), table.sql.quote(LINE)
+    for name, first, last in table.sql.query(
+        f"SELECT {file}, min({line}), max({line}) FROM {staged} "
+        f"GROUP BY {table.listed(table.shape.key)}, {file} HAVING count(*) > 1 "
+        "ORDER BY 1, 2 LIMIT 1"
+    ):
+        raise FixData(
+            f"Rows {first} and {last} of {name} have the same key, so one would be lost.",
+            "Remove one of them, or change `primary_key`.",
+        )
+
+
+def _with_columns(
+    rows: pa.RecordBatchReader, makers: Mapping[str, Callable[[int, int], pa.Array]]
+) -> pa.RecordBatchReader:
+    """Each maker is given the number of rows before a batch, and in it."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        before = 0
+        for batch in rows:
+            for name, make in makers.items():
+                batch = batch.append_column(name, make(before, batch.num_rows))
+            before += batch.num_rows
+            yield batch
+
+    added = [pa.field(name, make(0, 0).type) for name, make in makers.items()]
+    return pa.RecordBatchReader.from_batches(pa.schema([*rows.schema, *added]), batches())

@@ -1,0 +1,120 @@
+"""An open SQL destination: its bookkeeping, and the fence around every write."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import pyarrow as pa
+
+from headrace.contract import types
+from headrace.contract.destination import BOOKKEEPING_SCHEMA, Record, Shape, Superseded, Target
+from headrace_destinations.sql.dialect import Dialect
+from headrace_destinations.sql.writer import SqlWriter
+
+RECORDS = Target(BOOKKEEPING_SCHEMA, "tables")
+_TABLES_PER_QUERY = 200
+
+
+class SqlWarehouse:
+    def __init__(self, sql: Dialect) -> None:
+        self.sql = sql
+        self._records = sql.table(RECORDS)
+
+    def records(self) -> list[Record]:
+        if not self.sql.exists(RECORDS):
+            return []
+        rows = self.sql.query(
+            f"SELECT schema_name, table_name, connection_name, state, version FROM {self._records}"
+        )
+        return [Record(Target(schema, table), *rest) for schema, table, *rest in rows]
+
+    def claim(self, connection: str) -> None:
+        with self.sql.transaction():
+            self._create_bookkeeping()
+            self.sql.execute(
+                f"UPDATE {self._records} SET version = version + 1 "
+                f"WHERE connection_name = {self.sql.literal(connection)}"
+            )
+
+    def tables(self, schemas: Collection[str]) -> dict[Target, set[str]]:
+        found = defaultdict(set)
+        for schema, table, column in self.sql.columns(schemas) if schemas else ():
+            found[Target(schema, table)].add(column)
+        return dict(found)
+
+    def empty(self, targets: Sequence[Target]) -> set[Target]:
+        probes = [
+            f"SELECT {number} WHERE NOT EXISTS (SELECT 1 FROM {self.sql.table(target)})"
+            for number, target in enumerate(targets)
+        ]
+        return {
+            targets[number]
+            for start in range(0, len(probes), _TABLES_PER_QUERY)
+            for (number,) in self.sql.query(
+                " UNION ALL ".join(probes[start : start + _TABLES_PER_QUERY])
+            )
+        }
+
+    @contextmanager
+    def write(self, record: Record) -> Iterator[SqlWriter]:
+        with self.sql.transaction():
+            record = self._advance(record)
+            writer = SqlWriter(self.sql, record.target, lambda state: self._save(record, state))
+            yield writer
+            writer.drop_scratch()
+
+    def rehearse(self) -> None:
+        """Do all that a sync does, to a table of no one's, and take it back."""
+        target = Target(f"_headrace_check_{time.time_ns()}", "check")
+        with self.sql.transaction(keep=False):
+            self._create_bookkeeping()
+            self._advance(Record(target, "check", ""))
+            writer = SqlWriter(self.sql, target, lambda state: Record(target, "check", state))
+            writer.shape = Shape({"id": types.INTEGER}, ("id",))
+            writer.create(writer.shape.columns)
+            writer.merge(pa.table({"id": [1]}).to_reader, distinct=True)
+
+    def _create_bookkeeping(self) -> None:
+        if self.sql.exists(RECORDS):
+            return
+        text, integer = self.sql.type_name(types.TEXT), self.sql.type_name(types.INTEGER)
+        self.sql.create_schema(BOOKKEEPING_SCHEMA)
+        self.sql.execute(
+            f"CREATE TABLE IF NOT EXISTS {self._records} (schema_name {text}, table_name {text}, "
+            f"connection_name {text} NOT NULL, version {integer} NOT NULL, state {text} NOT NULL, "
+            "PRIMARY KEY (schema_name, table_name))"
+        )
+
+    def _advance(self, record: Record) -> Record:
+        """Raise the version first of all: the row's lock then keeps rivals out until commit."""
+        if record.version is None:
+            # Starting from the clock keeps a remade record from repeating an old version.
+            version = time.time_ns() // 1000
+            names = ", ".join(map(self.sql.literal, (*record.target, record.connection)))
+            statement = (
+                f"INSERT INTO {self._records} VALUES ({names}, {version}, '') "
+                "ON CONFLICT DO NOTHING"
+            )
+        else:
+            version = record.version + 1
+            statement = (
+                f"UPDATE {self._records} SET version = {version} "
+                f"WHERE {self._is(record)} AND version = {record.version}"
+            )
+        if self.sql.execute(statement) != 1:
+            raise Superseded
+        return replace(record, version=version)
+
+    def _save(self, record: Record, state: str) -> Record:
+        connection = self.sql.literal(record.connection)
+        self.sql.execute(
+            f"UPDATE {self._records} SET state = {self.sql.literal(state)}, "
+            f"connection_name = {connection} WHERE {self._is(record)}"
+        )
+        return replace(record, state=state)
+
+    def _is(self, record: Record) -> str:
+        schema, table = map(self.sql.literal, record.target)
+        return f"schema_name = {schema} AND table_name = {table}"

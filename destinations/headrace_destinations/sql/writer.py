@@ -1,0 +1,106 @@
+"""One transaction's writes, and the keys that it sent and did not send."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from headrace.contract import types
+from headrace.contract.destination import Applied, Record, Stream, Target
+from headrace_destinations.sql import mirror
+from headrace_destinations.sql.dialect import Dialect
+from headrace_destinations.sql.table import SqlTable
+
+_HELD = "#held"
+
+
+class SqlWriter(SqlTable):
+    """`TableWriter`, in SQL.
+
+    Two side tables outlive a transaction: `seen`, the keys sent so far in an unfinished pass,
+    and `missing`, the keys of live rows that wait to be marked deleted.
+    """
+
+    def __init__(self, sql: Dialect, target: Target, save: Callable[[str], Record]) -> None:
+        super().__init__(sql, target)
+        self._save = save
+        self._sent: list[str] = []
+        self._missing = sql.table(self.missing)
+        self._held = sql.quote(_HELD)
+
+    def save(self, state: str) -> Record:
+        return self._save(state)
+
+    def load_first(self, rows: Stream, *, distinct: bool) -> Applied:
+        return mirror.load_first(self, rows, distinct=distinct) or self.merge(rows, distinct=False)
+
+    def merge(self, rows: Stream, *, distinct: bool) -> Applied:
+        self.index()
+        staged = mirror.stage(self, rows, distinct=distinct)
+        self._sent.append(staged.name)
+        return mirror.apply(self, staged, mirror.classify(self, staged))
+
+    def rebuild(
+        self, rows: Stream, bridge: Sequence[str], scope: Collection[str] | None
+    ) -> Applied:
+        return mirror.rebuild(self, mirror.stage(self, rows, distinct=False), bridge, scope)
+
+    def keep(self, keys: Stream) -> None:
+        self._sent.append(self.stage(keys()))
+
+    def remember_sent(self) -> None:
+        key = self.listed(self.shape.key)
+        for sent in self._sent:
+            self._create_side_table(self.seen)
+            self.sql.execute(f"INSERT INTO {self.sql.table(self.seen)} SELECT {key} FROM {sent}")
+
+    def forget_sent(self) -> None:
+        self.drop(self.seen)
+
+    def miss(self, keys: Stream) -> None:
+        self._add_missing(self._among(self.stage(keys())))
+
+    def miss_unsent(self, scope: Collection[str] | None) -> None:
+        sent = list(self._sent)
+        if scope is None and self.sql.exists(self.seen):
+            sent.append(self.sql.table(self.seen))
+            self.sql.analyze(sent[-1], self.shape.key)
+        self._add_missing(self.in_scope("t", scope), *(f"NOT {self._among(keys)}" for keys in sent))
+
+    def count_missing(self) -> tuple[int, int]:
+        if not self.sql.exists(self.missing):
+            return 0, 0
+        for sent in self._sent:
+            self.sql.execute(f"DELETE FROM {self._missing} AS t WHERE {self._among(sent)}")
+        count = self.count(self._missing)
+        if not count:
+            self.drop(self.missing)
+            return 0, 0
+        return count, self.count(f"{self._missing} WHERE {self._held}")
+
+    def hold_missing(self) -> None:
+        self.sql.execute(f"UPDATE {self._missing} SET {self._held} = TRUE WHERE NOT {self._held}")
+
+    def delete_missing(self, *, only_held: bool = False) -> int:
+        chosen = f"s.{self._held}" if only_held else "TRUE"
+        deleted = self.sql.execute(f"""
+            UPDATE {self.name} AS t SET {self.deleted} = TRUE, {self.synced_at} = {self.now_sql}
+            FROM {self._missing} s
+            WHERE {self.same_key()} AND NOT t.{self.deleted} AND {chosen}""")
+        self.sql.execute(f"DELETE FROM {self._missing} AS s WHERE {chosen}")
+        return deleted
+
+    def _add_missing(self, *conditions: str) -> None:
+        self._create_side_table(self.missing, f"{self._held} {self.sql.type_name(types.BOOLEAN)}")
+        self.sql.execute(f"""
+            INSERT INTO {self._missing}
+            SELECT {self.listed(self.shape.key, "t")}, FALSE FROM {self.name} t
+            WHERE NOT t.{self.deleted} AND {" AND ".join(conditions)}
+                AND NOT {self._among(self._missing)}""")
+        self.sql.analyze(self._missing, self.shape.key)
+
+    def _among(self, keys: str) -> str:
+        return f"EXISTS (SELECT 1 FROM {keys} s WHERE {self.same_key()})"
+
+    def _create_side_table(self, target: Target, *extra: str) -> None:
+        key = self.definitions({name: self.shape.columns[name] for name in self.shape.key})
+        self.sql.execute(
+            f"CREATE TABLE IF NOT EXISTS {self.sql.table(target)} ({', '.join([*key, *extra])})"
+        )

@@ -1,0 +1,1 @@
+"""Headrace keeps a warehouse's copy of your databases and files right."""

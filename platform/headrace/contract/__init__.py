@@ -1,0 +1,63 @@
+"""All that the author of a source sees. A destination also uses `contract.destination`."""
+
+from headrace.contract.checks import Check, checked
+from headrace.contract.errors import (
+    FixData,
+    FixSettings,
+    HeadraceError,
+    Misconfigured,
+    ReadAgain,
+    TryAgain,
+    did_you_mean,
+)
+from headrace.contract.messages import (
+    Checkpoint,
+    Complete,
+    Failed,
+    Keys,
+    Message,
+    Missing,
+    Rows,
+    State,
+)
+from headrace.contract.settings import LocalPath, Settings
+from headrace.contract.source import Blobs, Context, Source
+from headrace.contract.tables import Column, Method, Selection, Table, fingerprint
+from headrace.contract.types import Kind, Type
+from headrace.contract.values import as_text, canonical, field, type_of
+
+__all__ = [
+    "Blobs",
+    "Check",
+    "Checkpoint",
+    "Column",
+    "Complete",
+    "Context",
+    "Failed",
+    "FixData",
+    "FixSettings",
+    "HeadraceError",
+    "Keys",
+    "Kind",
+    "LocalPath",
+    "Message",
+    "Method",
+    "Misconfigured",
+    "Missing",
+    "ReadAgain",
+    "Rows",
+    "Selection",
+    "Settings",
+    "Source",
+    "State",
+    "Table",
+    "TryAgain",
+    "Type",
+    "as_text",
+    "canonical",
+    "checked",
+    "did_you_mean",
+    "field",
+    "fingerprint",
+    "type_of",
+]

@@ -1,0 +1,190 @@
+"""What the engine asks of a destination.
+
+The engine decides and a destination carries out. A SQL warehouse gets all of this from
+`headrace_destinations.sql`, and supplies only its dialect.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import pyarrow as pa
+
+from headrace.contract.checks import Check
+from headrace.contract.errors import TryAgain
+from headrace.contract.settings import Settings
+from headrace.contract.types import Kind, Type
+
+BOOKKEEPING_SCHEMA = "_headrace"
+SYNCED_AT = "_synced_at"
+DELETED = "_deleted"
+ROW_ID = "_id"
+FILE = "_file"
+LINE = "_line"
+RESCUED = "_rescued"
+
+Stream = Callable[[], pa.RecordBatchReader]
+"""Rows that can be read more than once. A column is native, or text for the warehouse to cast."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    name_bytes: int
+    """The longest name of a schema, table or column."""
+    reserved_columns: frozenset[str] = frozenset()
+    decimal_digits: int | None = None
+    """The widest decimal; None if there is one with no limit."""
+    nul_in_text: bool = True
+    rare_values: Mapping[Kind, str] = field(default_factory=dict)
+    """By kind, a pattern for the spellings beyond the ordinary that the type holds."""
+    exclusive: bool = False
+    """Whether having it open shuts other programs out."""
+
+
+class Target(NamedTuple):
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.table}"
+
+
+@dataclass(frozen=True)
+class Record:
+    """One table's row in the bookkeeping schema."""
+
+    target: Target
+    connection: str
+    state: str
+    version: int | None = None
+    """None until the row is first written."""
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A landed table, leaving out `_synced_at` and `_deleted`."""
+
+    columns: Mapping[str, Type]
+    key: tuple[str, ...]
+    null_keys: bool = False
+    """Whether a key may hold a null, which makes matching dearer."""
+
+
+@dataclass(frozen=True)
+class Applied:
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    shared_keys: bool = False
+    """Whether some key came from more than one file."""
+
+
+class Superseded(TryAgain):
+    def __init__(self) -> None:
+        super().__init__("Another sync of this connection has taken over, so this one stopped.")
+
+
+class TableWriter(Protocol):
+    """One transaction on one table. Nothing that it does shows until all of it does."""
+
+    shape: Shape
+    """Set by the engine once the columns are settled, before any row is written."""
+
+    def create(self, columns: Mapping[str, Type]) -> None: ...
+
+    def add_column(self, name: str, type_: Type, *, copy_of: str | None = None) -> None: ...
+
+    def converts(self, column: str, old: Type, new: Type) -> bool:
+        """Whether every value in the column comes back the same from type `new`."""
+
+    def retype(self, column: str, old: Type, new: Type) -> None: ...
+
+    def load_first(self, rows: Stream, *, distinct: bool) -> Applied:
+        """Add rows whose keys have never landed. Unless `distinct`, the table is empty."""
+
+    def merge(self, rows: Stream, *, distinct: bool) -> Applied:
+        """Add new rows and rewrite changed ones. The last of a repeated key wins."""
+
+    def rebuild(
+        self, rows: Stream, bridge: Sequence[str], scope: Collection[str] | None
+    ) -> Applied:
+        """Move the table to a new key, given all of its rows.
+
+        Old and new rows are paired on the `bridge` columns. Old ones left over are marked
+        deleted: those of the files in `scope`, or all if it is None.
+        """
+
+    def index(self) -> None:
+        """Make the table quick to search by key."""
+
+    def keep(self, keys: Stream) -> None:
+        """Count these keys as sent, like those of merged rows."""
+
+    def remember_sent(self) -> None:
+        """Keep the keys sent in this transaction for the rest of the pass."""
+
+    def forget_sent(self) -> None: ...
+
+    def forget_keys(self) -> None:
+        """Empty the missing set too."""
+
+    def miss(self, keys: Stream) -> None:
+        """Add keys to the missing set: live rows that wait to be marked deleted."""
+
+    def miss_unsent(self, scope: Collection[str] | None) -> None:
+        """Add the keys not sent: of these files in this transaction, or of all in this pass."""
+
+    def count_missing(self) -> tuple[int, int]:
+        """The size of the missing set and of its held part, once the keys just sent have left."""
+
+    def count_live(self) -> int: ...
+
+    def hold_missing(self) -> None: ...
+
+    def delete_missing(self, *, only_held: bool = False) -> int:
+        """Mark the missing rows deleted, and take them out of the set."""
+
+    def scan(self) -> Iterator[pa.RecordBatch]:
+        """Every row, deleted ones too, with all columns as canonical text."""
+
+    def replace(self, rows: Stream) -> None:
+        """Put rows like those of `scan` in place of all, leaving no copy of a key behind."""
+
+    def save(self, state: str) -> Record:
+        """Set the state that commits with this transaction."""
+
+
+class Warehouse(Protocol):
+    """An open destination."""
+
+    def records(self) -> list[Record]:
+        """Of every connection."""
+
+    def claim(self, connection: str) -> None:
+        """Raise the versions of the connection's records, so that no earlier sync can commit."""
+
+    def tables(self, schemas: Collection[str]) -> dict[Target, set[str]]:
+        """Every table and view in `schemas`, whoever made it, with its columns."""
+
+    def empty(self, targets: Sequence[Target]) -> set[Target]: ...
+
+    def write(self, record: Record) -> AbstractContextManager[TableWriter]:
+        """Raises `Superseded` unless `record` is still the current version."""
+
+
+class Destination(ABC):
+    settings_class: ClassVar[type[Settings]]
+    capabilities: ClassVar[Capabilities]
+
+    def __init__(self, settings: Any) -> None:
+        self.settings = settings
+
+    @abstractmethod
+    def check(self) -> Iterator[Check]:
+        """Leaves the destination as it was."""
+
+    @abstractmethod
+    def open(self, *, create: bool = True) -> AbstractContextManager[Warehouse]:
+        """Without `create`, a destination that does not exist yet looks empty and is not made."""

@@ -1,0 +1,76 @@
+"""What a source says while it reads. `table` is always a `Table.id`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.contract.errors import HeadraceError
+
+State = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """New or changed rows, in source order.
+
+    A column that no batch has any more keeps its values. To empty a column in these rows without
+    creating it, send it with Arrow's null type.
+    """
+
+    table: str
+    batch: pa.RecordBatch
+    file: str | None = None
+    """The file they came from. All of a file's rows go between the same two checkpoints."""
+    first_line: int = 1
+
+
+@dataclass(frozen=True)
+class Keys:
+    """These rows still exist and are as they were."""
+
+    table: str
+    batch: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A comparison did not find these keys. Like any inferred deletion, they pass the brake."""
+
+    table: str
+    batch: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class Complete:
+    """Every row or key of the table, or of one file, has been sent in this pass.
+
+    A pass runs from one `done` checkpoint to the next, over as many syncs as it takes.
+    """
+
+    table: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """All before this may be committed, and reading can resume from `state`."""
+
+    table: str
+    state: State
+    blobs: tuple[str, ...] = ()
+    """The blobs that `state` names. The table's others are removed."""
+    done: bool = False
+    """Nothing more is coming for this table. The end of the read says the same of them all."""
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The table, or one file, failed. What it sent since its last checkpoint is discarded."""
+
+    table: str
+    error: HeadraceError
+    file: str | None = None
+
+
+Message = Rows | Keys | Missing | Complete | Checkpoint | Failed

@@ -1,0 +1,56 @@
+"""A source: a `Settings` class and three methods."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Protocol
+
+from headrace.contract.checks import Check
+from headrace.contract.messages import Message, State
+from headrace.contract.settings import Settings
+from headrace.contract.tables import Selection, Table
+
+
+class Blobs(Protocol):
+    """One table's store for what is too large for its state. Blobs never change."""
+
+    def put(self, content: bytes) -> str:
+        """Store `content`, encrypted, and return its name."""
+
+    def get(self, name: str) -> bytes:
+        """Raises `ReadAgain` if the blob is gone or damaged."""
+
+
+class Context(Protocol):
+    def blobs(self, table: str) -> Blobs: ...
+
+    def wants(self, table: str) -> bool:
+        """False once the table has failed further on, so that reading it would be wasted."""
+
+
+class Source(ABC):
+    settings_class: ClassVar[type[Settings]]
+    table_settings_class: ClassVar[type[Settings]] = Settings
+    """What this source adds to the keys of an entry under `tables:`."""
+
+    def __init__(self, settings: Any, tables: Mapping[str, Any] | None = None) -> None:
+        """`tables` holds the table settings of each entry, by its name or pattern."""
+        self.settings = settings
+        self.tables = tables or {}
+
+    @abstractmethod
+    def check(self) -> Iterator[Check]: ...
+
+    @abstractmethod
+    def discover(self) -> list[Table]: ...
+
+    @abstractmethod
+    def read(
+        self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
+    ) -> Iterator[Message]:
+        """Send what changed since `states`. A table that has no state is read whole."""
+
+    def committed(self, table: str, state: State) -> None:  # noqa: B027
+        """A checkpoint is safe in the destination. May be called while `read` is running."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any connection."""

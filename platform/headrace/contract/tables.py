@@ -1,0 +1,73 @@
+"""What a source has, and what a sync asks of it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+from headrace.contract.errors import HeadraceError
+from headrace.contract.types import Type
+
+
+class Method(StrEnum):
+    """How a database source finds what changed."""
+
+    COMPARE = "compare"
+    CURSOR = "cursor"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: Type
+    unreadable: HeadraceError | None = None
+    """Why the column cannot be read, although it exists."""
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    columns: tuple[Column, ...] = ()
+    """Empty where they are known only by reading, as with files."""
+    key: tuple[str, ...] = ()
+    schema: str = ""
+    in_default_schema: bool = True
+    methods: tuple[Method, ...] = ()
+    fingerprint: str = ""
+    """Changes when the rows may have changed in a way that the source's state cannot show."""
+    distinct: bool = False
+    """Whether one read sends each key at most once, which lets a first load skip all checks."""
+    estimated_rows: int | None = None
+    unreadable: HeadraceError | None = None
+    """Why the table cannot be read, although it exists."""
+
+    @property
+    def id(self) -> str:
+        """What messages and the configuration call it: `orders`, or `sales.orders`."""
+        if self.in_default_schema:
+            return _unambiguous(self.name) if self.schema else self.name
+        return self.qualified
+
+    @property
+    def qualified(self) -> str:
+        return ".".join(_unambiguous(part) for part in (self.schema, self.name) if part)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One table to read."""
+
+    table: Table
+    columns: tuple[Column, ...] = ()
+    """Those of the table's columns that are wanted. A blocked one is not among them."""
+    key: tuple[str, ...] = ()
+    cursor: str | None = None
+    """The column to go by, where the method is cursor."""
+
+
+def fingerprint(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def _unambiguous(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""')) if "." in name else name

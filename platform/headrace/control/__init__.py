@@ -1,0 +1,1 @@
+"""The control plane: stored configuration, secrets, and each action as one function."""

@@ -1,0 +1,210 @@
+"""The configuration's model: the same for a file and for the store."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, TypeAdapter, field_validator, model_validator
+
+from headrace.contract import Settings, registry
+from headrace.contract.destination import BOOKKEEPING_SCHEMA
+from headrace.control.mistakes import Mistakes, Place
+from headrace.engine.choices import TableChoice
+from headrace.engine.names import snake_case
+
+_MINUTES = {"m": 1, "h": 60, "d": 1440}
+
+
+def _schedule(every: str) -> str:
+    if interval := re.fullmatch(r"(\d+)([mhd])", every):
+        if not 1 <= int(interval[1]) * _MINUTES[interval[2]] <= _MINUTES["d"]:
+            raise ValueError("An interval runs from 1m to 1d; for a longer one write a cron line")
+    elif every != "manual":
+        try:
+            next(CronSim(every, datetime.now(UTC)))
+        except (CronSimError, StopIteration):
+            raise ValueError("Write an interval (15m, 6h, 1d), a cron line, or `manual`") from None
+    return every
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError("Write the name of a time zone, such as Europe/Berlin") from None
+    return name
+
+
+Every = Annotated[str, AfterValidator(_schedule)]
+
+
+class TableEntry(TableChoice):
+    every: Every | None = None
+
+    @field_validator("primary_key", mode="before")
+    @classmethod
+    def _one_or_many(cls, key: object) -> object:
+        return [key] if isinstance(key, str) else key
+
+    @model_validator(mode="after")
+    def _coherent(self) -> "TableEntry":
+        if self.method == "cursor" and not self.cursor:
+            raise ValueError("`method: cursor` needs a `cursor` column")
+        if len(set(self.primary_key or ())) < len(self.primary_key or ()):
+            raise ValueError("`primary_key` names a column twice")
+        return self
+
+
+class DestinationEntry(Settings):
+    service: str
+    config: dict[str, Any] = Field(default_factory=dict)
+
+
+class ConnectionEntry(DestinationEntry):
+    destination: str
+    landing_schema: str = Field("", alias="schema")
+    every: Every = "1h"
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    method: Literal["auto", "compare", "cursor"] = "auto"
+    owner: str = ""
+    tables: dict[str, Any] | None = None
+
+
+class Document(Settings):
+    version: int = Field(1, ge=1, le=1)
+    destinations: dict[str, Any] | None = None
+    connections: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class DestinationConfig:
+    name: str
+    entry: DestinationEntry
+    settings: Settings
+    variables: Mapping[str, str]
+    """By secret setting, the environment variable that it came from."""
+
+    def written(self, secrets: Mapping[str, Any]) -> dict[str, Any]:
+        """As in a file, with defaults left out and `secrets` in place of the real ones."""
+        return {"service": self.entry.service, "config": {**self.settings.public(), **secrets}}
+
+
+@dataclass(frozen=True)
+class TableConfig:
+    choice: TableEntry
+    settings: Settings
+    """The source's own."""
+
+    def written(self) -> dict[str, Any] | Literal[False]:
+        own = self.settings.model_dump(mode="json", exclude_defaults=True)
+        written = own | self.choice.model_dump(mode="json", exclude_defaults=True)
+        return False if written == {"enabled": False} else written
+
+
+@dataclass(frozen=True)
+class ConnectionConfig(DestinationConfig):
+    entry: ConnectionEntry
+    tables: Mapping[str, TableConfig]
+
+    @property
+    def schema(self) -> str:
+        return snake_case(self.entry.landing_schema or self.name)
+
+    def written(self, secrets: Mapping[str, Any]) -> dict[str, Any]:
+        written = self.entry.model_dump(by_alias=True, exclude_defaults=True, exclude={"tables"})
+        tables = {name: table.written() for name, table in self.tables.items()}
+        return (
+            written | super().written(secrets) | ({} if tables == {"*": {}} else {"tables": tables})
+        )
+
+
+@dataclass
+class Configuration:
+    destinations: dict[str, DestinationConfig] = field(default_factory=dict)
+    connections: dict[str, ConnectionConfig] = field(default_factory=dict)
+
+
+@dataclass
+class Parser:
+    """Goes on past a mistake, so that one run reports them all."""
+
+    mistakes: Mistakes
+    folder: Path = field(default_factory=Path.cwd)
+    variables: Mapping[Place, str] = field(default_factory=dict)
+
+    def configuration(self, data: object) -> Configuration:
+        parsed = Configuration()
+        document = self.mistakes.validate(Document, data, ()) or Document()
+        for name, entry in (document.destinations or {}).items():
+            if destination := self._destination(("destinations", name), entry):
+                parsed.destinations[name] = destination
+        for name, entry in (document.connections or {}).items():
+            if connection := self._connection(("connections", name), entry):
+                parsed.connections[name] = connection
+        self.mistakes.raise_any()
+        return parsed
+
+    def _destination(self, place: Place, data: object) -> DestinationConfig | None:
+        name = self._name(place)
+        if entry := self.mistakes.validate(DestinationEntry, data, place):
+            with self.mistakes.at((*place, "service")):
+                service = registry.destination_class(entry.service)
+                if settings := self._settings(service.settings_class, entry, place):
+                    return DestinationConfig(name, entry, *settings)
+        return None
+
+    def _connection(self, place: Place, data: object) -> ConnectionConfig | None:
+        name = self._name(place)
+        if not (entry := self.mistakes.validate(ConnectionEntry, data, place)):
+            return None
+        schema = snake_case(entry.landing_schema or name)
+        if schema.startswith((BOOKKEEPING_SCHEMA, "pg_", "information_schema")):
+            self.mistakes.add((*place, "schema"), f"`{schema}` is reserved. Set another `schema`.")
+        with self.mistakes.at((*place, "service")):
+            service = registry.source_class(entry.service)
+            settings = self._settings(service.settings_class, entry, place)
+            tables = {
+                key: table
+                for key, given in ({"*": {}} if entry.tables is None else entry.tables).items()
+                if (
+                    table := self._table(
+                        service.table_settings_class, given, (*place, "tables", key)
+                    )
+                )
+            }
+            if settings:
+                return ConnectionConfig(name, entry, *settings, tables)
+        return None
+
+    def _table(self, own: type[Settings], data: object, place: Place) -> TableConfig | None:
+        if not isinstance(data, dict):
+            try:
+                data = {} if data is None else {"enabled": TypeAdapter(bool).validate_python(data)}
+            except ValueError:
+                self.mistakes.add(place, "Give the table's settings here, or `{}`, or `false`.")
+                return None
+        theirs = {key: value for key, value in data.items() if key in own.model_fields}
+        ours = {key: value for key, value in data.items() if key not in theirs}
+        choice = self.mistakes.validate(TableEntry, ours, place, also=own.model_fields)
+        settings = self.mistakes.validate(own, theirs, place)
+        return TableConfig(choice, settings) if choice and settings else None
+
+    def _settings(
+        self, model: type[Settings], entry: DestinationEntry, place: Place
+    ) -> tuple[Settings, dict[str, str]] | None:
+        place = (*place, "config")
+        settings = self.mistakes.validate(model, entry.config, place, folder=self.folder)
+        if settings is None:
+            return None
+        return settings, {key: self.variables.get((*place, key), "") for key in settings.secrets()}
+
+    def _name(self, place: Place) -> str:
+        name = str(place[-1])
+        if not re.fullmatch(r"\w[\w-]{0,62}", name):
+            self.mistakes.add(place, "A name is up to 63 letters, digits, `_` and `-`.")
+        return name

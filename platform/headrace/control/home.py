@@ -1,0 +1,31 @@
+"""The folder in which Headrace keeps its own state."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+
+def home() -> Path:
+    return Path(os.environ.get("HEADRACE_HOME") or ".headrace").expanduser().absolute()
+
+
+def start(say: Callable[[str], None]) -> None:
+    """Set Django up, making the home on first use and migrating the control database."""
+    import django
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+    from filelock import FileLock
+
+    folder = home()
+    if not (folder / ".gitignore").exists():
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / ".gitignore").write_text("*\n")
+        say(f"Created {folder} for Headrace's own state.")
+
+    os.environ["DJANGO_SETTINGS_MODULE"] = "headrace.control.settings"
+    django.setup(set_prefix=False)
+    with FileLock(folder / "start.lock"):
+        executor = MigrationExecutor(connection)
+        if executor.migration_plan(executor.loader.graph.leaf_nodes()):
+            call_command("migrate", verbosity=0, skip_checks=True)

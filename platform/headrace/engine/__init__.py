@@ -1,0 +1,1 @@
+"""One sync, from discovery to checkpoint. Knows no Django and no particular service."""

@@ -1,0 +1,31 @@
+"""Keeps the destination open while there is work for it, and no longer."""
+
+import time
+from contextlib import ExitStack
+
+from headrace.contract.destination import Destination, Warehouse
+
+_TURN_SECONDS = 4
+_PAUSE_SECONDS = 0.1  # long enough for a program that is waiting to get in
+
+
+class Access:
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._stack = ExitStack()
+        self._warehouse: Warehouse | None = None
+        self._since = 0.0
+
+    def warehouse(self) -> Warehouse:
+        exclusive = self._destination.capabilities.exclusive
+        if self._warehouse and exclusive and time.monotonic() - self._since > _TURN_SECONDS:
+            self.close()
+            time.sleep(_PAUSE_SECONDS)
+        if self._warehouse is None:
+            self._warehouse = self._stack.enter_context(self._destination.open())
+            self._since = time.monotonic()
+        return self._warehouse
+
+    def close(self) -> None:
+        self._warehouse = None
+        self._stack.close()

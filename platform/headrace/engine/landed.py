@@ -1,0 +1,81 @@
+"""What Headrace knows about a landed table. It is stored beside the rows, and commits with them."""
+
+import base64
+import json
+
+from pydantic import BaseModel, Field
+
+from headrace.contract import FixSettings, State, Type
+from headrace.contract.destination import Record, Shape
+from headrace.engine.choices import Rule
+from headrace.engine.job import Cipher
+
+FORMAT = 1
+
+
+class LandedColumn(BaseModel):
+    type: Type
+    source_type: Type | None = None
+    """As last seen. None while the column has only been null, and so has no type yet."""
+    retired: bool = False
+    """The source no longer has it."""
+    rescued: bool = False
+    """`_rescued` may hold values of it."""
+
+
+class Landed(BaseModel):
+    format: int = FORMAT
+    source: str
+    qualified_source: str
+    base_schema: str
+
+    names: dict[str, str] = Field(default_factory=dict)
+    """Source name to destination name. A name once given never moves."""
+    rules: dict[str, Rule] = Field(default_factory=dict)
+    """By source name, the rule that each column's landed values obey."""
+    columns: dict[str, LandedColumn] = Field(default_factory=dict)
+    key: tuple[str, ...] = ()
+    null_keys: bool = False
+    shared_keys: bool = False
+    has_rows: bool = False
+
+    fingerprint: str = ""
+    position: str | None = None
+    """The source's state, encrypted: it holds keys and cursor values."""
+    blobs: tuple[str, ...] = ()
+    stale: bool = False
+    """Has to be read again from the start."""
+    mid_pass: bool = False
+    first_pass: bool = False
+    """The table was empty when this pass began, so the pass can find nothing deleted."""
+    missing: int = 0
+    held: int = 0
+
+    @classmethod
+    def of(cls, record: Record) -> "Landed":
+        stored = json.loads(record.state)
+        if stored["format"] > FORMAT:
+            raise FixSettings(
+                f"{record.target} was written by a newer Headrace (format {stored['format']}).",
+                "Upgrade this one.",
+            )
+        return cls.model_validate(stored)
+
+    def stored(self) -> str:
+        return json.dumps(self.model_dump(mode="json", exclude_defaults=True) | {"format": FORMAT})
+
+    @property
+    def shape(self) -> Shape:
+        columns = {name: column.type for name, column in self.columns.items()}
+        return Shape(columns, self.key, self.null_keys)
+
+    def read_position(self, cipher: Cipher) -> State | None:
+        """None if there is none, or it cannot be decrypted: either way the table is read again."""
+        try:
+            state: State = json.loads(cipher.decrypt(base64.b64decode(self.position or "")))
+        except ValueError:
+            return None
+        return state
+
+    def write_position(self, cipher: Cipher, state: State) -> None:
+        self.position = base64.b64encode(cipher.encrypt(json.dumps(state).encode())).decode()

@@ -1,0 +1,192 @@
+"""The loading half of a sync: one unit, in one transaction with its checkpoint."""
+
+from functools import partial
+
+from headrace.contract.destination import (
+    FILE,
+    LINE,
+    RESCUED,
+    ROW_ID,
+    Applied,
+    TableWriter,
+    Warehouse,
+)
+from headrace.engine.brake import Held, settle_missing, stops
+from headrace.engine.choices import Rule
+from headrace.engine.drift import Drift
+from headrace.engine.fit import Fitted
+from headrace.engine.job import Counts, Job, Report, Step
+from headrace.engine.plan import Plan
+from headrace.engine.spool import Role, Unit
+
+
+class Landing:
+    """Works on a copy of the table's state, which the plan takes over only after the commit."""
+
+    def __init__(self, job: Job, plan: Plan, unit: Unit, report: Report) -> None:
+        self._job = job
+        self._plan = plan
+        self._unit = unit
+        self._report = report
+        self._counts: Counts = report.outcome.tables[plan.id]
+        self._landed = plan.landed.model_copy(deep=True)
+        self._seen = unit.seen()
+        self._starts_over = plan.state is None and not plan.commits
+        self._rescued = 0
+
+    @property
+    def needed(self) -> bool:
+        """Whether there is anything to write."""
+        unit, landed = self._unit, self._landed
+        if not self._plan.exists:
+            return bool(self._seen)
+        news = unit.spool.entries or unit.checkpoint or unit.complete or unit.complete_files
+        return bool(news or self._starts_over or landed.mid_pass or landed.missing)
+
+    def commit(self, warehouse: Warehouse) -> None:
+        plan, unit, landed = self._plan, self._unit, self._landed
+        rows = unit.spool.rows(Role.ROWS)
+        with warehouse.write(plan.record) as writer:
+            self._begin(writer)
+            changes = self._settle_columns(writer)
+            applied = self._write_rows(writer)
+            deleted = applied.deleted + self._follow_keys(writer, applied)
+            if unit.final and (landed.first_pass or plan.rebuild):
+                writer.index()
+            self._advance(applied)
+            record = writer.save(landed.stored())
+            self._report.observer.step(plan.id, Step.APPLIED, rows)
+
+        plan.record, plan.landed, plan.exists = record, landed, True
+        plan.commits += 1
+        self._counts.inserted += applied.inserted
+        self._counts.updated += applied.updated
+        self._counts.deleted += deleted
+        self._counts.rescued += self._rescued
+        self._counts.held = landed.held
+        for change in changes:
+            self._report.note(plan.id, change)
+        self._report.observer.step(plan.id, Step.COMMITTED, rows)
+        if unit.checkpoint:
+            self._job.source.committed(plan.id, unit.checkpoint.state)
+
+    def _begin(self, writer: TableWriter) -> None:
+        landed, plan = self._landed, self._plan
+        if not self._starts_over:
+            return
+        if plan.empty:
+            writer.forget_keys()
+            landed.has_rows, landed.missing, landed.held = False, 0, 0
+        else:
+            writer.forget_sent()
+        landed.fingerprint, landed.first_pass = plan.fingerprint, plan.empty
+        landed.position, landed.blobs, landed.stale = None, (), False
+
+    def _settle_columns(self, writer: TableWriter) -> list[str]:
+        plan, unit, landed, seen = self._plan, self._unit, self._landed, self._seen
+        # A column met only in a file that then failed has not landed, and keeps no name.
+        landed.names |= {source: name for source, name in unit.names.items() if name in seen}
+        landed.rules |= {
+            source: rule
+            for source, rule in unit.rules.items()
+            if rule is Rule.BLOCK or unit.names[source] in seen
+        }
+        if seen:
+            landed.key = tuple(unit.names[name] for name in plan.selection.key) or (ROW_ID,)
+            landed.null_keys |= any(seen[name].nulls for name in landed.key)
+
+        drift = Drift(writer, landed, self._job.destination.capabilities, bool(unit.declared))
+        if not plan.exists:
+            drift.create(seen)
+            drift.changes.append(f"created {plan.record.target}")
+        else:
+            drift.follow(seen)
+            if unit.declared or unit.spool.rows(Role.ROWS):
+                drift.retire_all_but(seen)
+        if plan.rebuild and set(landed.key) != set(plan.landed.key):
+            drift.changes.append(f"rebuilt on the key ({', '.join(landed.key)})")
+        writer.shape = landed.shape
+        return drift.changes
+
+    def _write_rows(self, writer: TableWriter) -> Applied:
+        plan, rows = self._plan, self._stream(Role.ROWS)
+        distinct = plan.selection.table.distinct and bool(plan.selection.key)
+        if plan.rebuild and self._seen:
+            applied = writer.rebuild(rows, self._bridge(), self._unit.scope)
+            self._landed.missing = self._landed.held = 0
+            before = writer.count_live() - applied.inserted + applied.deleted
+            if not self._job.allow_deletes and stops(
+                plan, applied.deleted, applied.inserted, before
+            ):
+                raise Held(applied.deleted)
+        elif not self._unit.spool.rows(Role.ROWS):
+            return Applied()
+        elif plan.empty and (distinct or not self._landed.has_rows):
+            applied = writer.load_first(rows, distinct=distinct)
+        else:
+            applied = writer.merge(rows, distinct=distinct)
+        self._rescued = rows.rescued
+        self._landed.shared_keys |= applied.shared_keys
+        return applied
+
+    def _bridge(self) -> list[str]:
+        """The columns by which a row under the old key is recognised under the new one."""
+        before = self._plan.landed
+        shared = [
+            name
+            for name in self._seen
+            if name in before.columns and name not in (ROW_ID, LINE, RESCUED)
+            if not before.columns[name].retired
+        ]
+        keys = (key for key in (before.key, self._landed.key) if key and set(key) <= set(shared))
+        return list(next(keys, shared))
+
+    def _follow_keys(self, writer: TableWriter, applied: Applied) -> int:
+        """Keep track of the keys sent and missed. Returns how many rows were marked deleted."""
+        plan, unit, landed = self._plan, self._unit, self._landed
+        if plan.rebuild:
+            return 0
+        if unit.spool.rows(Role.KEPT):
+            writer.keep(self._stream(Role.KEPT))
+        missed = unit.spool.rows(Role.MISSING) > 0
+        if missed:
+            writer.miss(self._stream(Role.MISSING))
+        if landed.has_rows and (not landed.first_pass if unit.complete else unit.complete_files):
+            writer.miss_unsent(unit.scope)
+            missed = True
+
+        if unit.final or unit.complete:
+            writer.forget_sent()
+        elif not (landed.first_pass or FILE in self._seen):
+            writer.remember_sent()
+
+        if missed or landed.missing:
+            landed.missing, landed.held = writer.count_missing()
+        if not (unit.final and landed.missing) or landed.stale:
+            return 0
+        if unit.failed_files and plan.selection.key:
+            self._report.warn(f"{plan.id}: deletions wait until every file can be read.")
+            return 0
+        if landed.shared_keys and plan.state is not None and landed.missing > landed.held:
+            landed.stale = True  # an unchanged file may still have a key that another has lost
+            return 0
+        inserted = self._counts.inserted + applied.inserted
+        return settle_missing(writer, plan, landed, inserted, approved=self._job.allow_deletes)
+
+    def _advance(self, applied: Applied) -> None:
+        unit, landed = self._unit, self._landed
+        landed.has_rows |= applied.inserted > 0
+        landed.mid_pass = not unit.final
+        landed.first_pass &= not (unit.final or unit.complete)
+        if unit.checkpoint:
+            landed.write_position(self._job.cipher, unit.checkpoint.state)
+            landed.blobs = unit.checkpoint.blobs
+
+    def _stream(self, role: Role) -> Fitted:
+        return Fitted(
+            partial(self._unit.spool.batches, role),
+            self._seen,
+            self._landed.shape,
+            self._job.destination.capabilities,
+            keys_only=role is not Role.ROWS,
+        )

@@ -1,0 +1,48 @@
+"""From the source's names to the destination's."""
+
+import re
+import unicodedata
+from collections.abc import Container, Iterable
+from functools import lru_cache
+from itertools import count
+
+from headrace.contract import fingerprint
+from headrace.contract.destination import DELETED, FILE, LINE, RESCUED, ROW_ID, SYNCED_AT
+
+SYSTEM_COLUMNS = frozenset(
+    {SYNCED_AT, DELETED, ROW_ID, FILE, LINE, RESCUED, "_valid_from", "_valid_to", "_active"}
+)
+
+
+@lru_cache(maxsize=10_000)
+def snake_case(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
+    spaced = []
+    for before, letter, after in zip(f" {name}", name, f"{name[1:]} ", strict=False):
+        ends_acronym = before.isupper() and after.islower()
+        if letter.isupper() and (before.islower() or ends_acronym):
+            spaced.append(" ")
+        # Marks are the vowels of many scripts.
+        spaced.append(letter if letter == "_" or unicodedata.category(letter)[0] in "LMN" else " ")
+    joined = re.sub("_* [ _]*", "_", "".join(spaced).strip()).lower()
+    return f"_{joined}" if joined[:1].isdigit() else joined or "unnamed"
+
+
+def shortened(name: str, limit: int) -> str:
+    if len(name.encode()) <= limit:
+        return name
+    return f"{name.encode()[: limit - 9].decode(errors='ignore')}_{fingerprint(name)[:8]}"
+
+
+def unique(name: str, taken: Container[str], limit: int) -> str:
+    candidates = (shortened(f"{name}_{n}" if n > 1 else name, limit) for n in count(1))
+    return next(candidate for candidate in candidates if candidate not in taken)
+
+
+def assign(names: Iterable[str], taken: set[str], limit: int) -> dict[str, str]:
+    """A free destination name for each. One that needs no change has first pick."""
+    given = {}
+    for name in sorted(names, key=lambda name: (snake_case(name) != name, name)):
+        given[name] = unique(snake_case(name), taken, limit)
+        taken.add(given[name])
+    return given

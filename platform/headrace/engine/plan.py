@@ -1,0 +1,272 @@
+"""From what the source has, what the user chose and what has landed, to what this sync does."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from headrace.contract import (
+    HeadraceError,
+    Method,
+    Misconfigured,
+    Selection,
+    State,
+    Table,
+    did_you_mean,
+    fingerprint,
+)
+from headrace.contract.destination import DELETED, ROW_ID, SYNCED_AT, Record, Target, Warehouse
+from headrace.engine import names
+from headrace.engine.choices import Rule, TableChoice, is_pattern
+from headrace.engine.job import Job, Report
+from headrace.engine.landed import Landed
+from headrace.engine.privacy import Rules, require_matches
+
+
+@dataclass
+class Plan:
+    """One table's part in a sync. `record`, `landed` and the flags move on with each commit."""
+
+    selection: Selection
+    choice: TableChoice
+    rules: Rules
+    record: Record
+    landed: Landed
+    fingerprint: str
+    exists: bool
+    empty: bool = True
+    state: State | None = None
+    """Where reading resumes; None reads the table whole."""
+    rebuild: bool = False
+    commits: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.selection.table.id
+
+
+@dataclass
+class Planner:
+    job: Job
+    report: Report
+    warehouse: Warehouse
+    own: dict[str, tuple[Record, Landed]] = field(init=False)
+    """The connection's landed tables, by their source's id."""
+
+    def __post_init__(self) -> None:
+        self._records = {record.target: record for record in self.warehouse.records()}
+        self._misconfigured: set[str] = set()
+        self.own = {
+            landed.source: (record, landed)
+            for record in self._records.values()
+            if record.connection == self.job.connection
+            if (landed := Landed.of(record)).base_schema == self.job.schema
+        }
+
+    def plan(self, discovered: Sequence[Table]) -> list[Plan]:
+        """A plan for each chosen table that can be synced. The others are reported."""
+        chosen = self._choose(discovered)
+        refused = self._check_entries(discovered, chosen)
+        targets = self._targets([table for table, _ in chosen])
+        existing = self.warehouse.tables({target.schema for target in targets.values()})
+        plans = []
+        for table, entries in chosen:
+            try:
+                if table.id in refused:
+                    raise refused[table.id]
+                plans.append(self._plan(table, entries, targets[table.id], existing))
+            except HeadraceError as error:
+                self.report.fail(error, table.id, private=False)
+                if isinstance(error, Misconfigured):
+                    self._misconfigured.add(table.id)
+        empty = self.warehouse.empty([plan.record.target for plan in plans if plan.exists])
+        for plan in plans:
+            plan.empty = not plan.exists or plan.record.target in empty
+        return plans
+
+    def clearable(self) -> list[tuple[Record, Landed]]:
+        """The landed tables that still exist, but for those whose settings were refused."""
+        existing = self.warehouse.tables({record.target.schema for record, _ in self.own.values()})
+        return [
+            (record, landed)
+            for source, (record, landed) in self.own.items()
+            if record.target in existing and source not in self._misconfigured
+        ]
+
+    def _choose(self, discovered: Sequence[Table]) -> list[tuple[Table, list[str]]]:
+        chosen, skipped = [], []
+        for table in discovered:
+            entries = self.job.choices.matching(table.id, table.qualified)
+            if not entries or not self.job.choices.entries[entries[-1]].enabled:
+                continue
+            expected = table.id in self.own or not is_pattern(entries[-1])
+            if table.unreadable and not expected:
+                skipped.append(table)
+            elif expected or not self._is_our_own_copy(table):
+                chosen.append((table, entries))
+        if skipped:
+            others = [table.id for table in skipped[1:]]
+            shown = ", ".join(others[:10]) + (", …" if others[10:] else "")
+            also = f" Also left out, as they cannot be read: {shown}." if others else ""
+            self.report.warn(f"{skipped[0].id} is left out. {skipped[0].unreadable}{also}")
+        return chosen
+
+    def _is_our_own_copy(self, table: Table) -> bool:
+        """Source and destination may be one database, and copies must not be copied again."""
+        columns = {column.name for column in table.columns}
+        return Target(table.schema, table.name) in self._records and {SYNCED_AT, DELETED} <= columns
+
+    def _check_entries(
+        self, discovered: Sequence[Table], chosen: Sequence[tuple[Table, list[str]]]
+    ) -> dict[str, HeadraceError]:
+        """Report entries that match nothing, and return the tables that must wait for them."""
+        choices, ids = self.job.choices, {table.id for table in discovered}
+        present = {entry for t in discovered for entry in choices.matching(t.id, t.qualified)}
+        past = set()
+        for source, (record, landed) in self.own.items():
+            entries = choices.matching(source, landed.qualified_source)
+            past.update(entries)
+            if source not in ids and entries and choices.entries[entries[-1]].enabled:
+                self.report.warn(f"{source} is no longer in the source. {record.target} is kept.")
+
+        refused: dict[str, HeadraceError] = {}
+        for entry, choice in choices.entries.items():
+            if entry in present:
+                covered = [table for table, entries in chosen if entry in entries]
+                refused |= self._check_rules(choice, covered)
+                continue
+            nothing = f"`{entry}` under `tables` matches no table.{did_you_mean(entry, ids)}"
+            if entry in past:
+                pass
+            elif choice.protects or (choice.enabled and not is_pattern(entry)):
+                self.report.fail(Misconfigured(nothing), private=False)
+            elif choice.enabled or not is_pattern(entry):
+                self.report.warn(nothing)
+            if choice.protects:
+                waiting = Misconfigured(
+                    f"It is new, and the privacy rules of `{entry}` match no table: they may be "
+                    "meant for this one.",
+                    f"Correct or remove `{entry}`.",
+                )
+                refused |= {table.id: waiting for table, _ in chosen if table.id not in self.own}
+        return refused
+
+    def _check_rules(self, choice: TableChoice, covered: list[Table]) -> dict[str, HeadraceError]:
+        """Each of an entry's rules must match a column in one of its tables at least."""
+        if not all(table.columns for table in covered):
+            return {}  # checked when the columns are known
+        columns = {column.name for table in covered for column in table.columns}
+        columns.update(*(self.own[table.id][1].rules for table in covered if table.id in self.own))
+        try:
+            require_matches(choice.columns, columns)
+        except Misconfigured as error:
+            return {table.id: error for table in covered}
+        return {}
+
+    def _targets(self, tables: Sequence[Table]) -> dict[str, Target]:
+        limit = self.job.destination.capabilities.name_bytes
+        targets = {source: record.target for source, (record, _) in self.own.items()}
+        taken = defaultdict(set)
+        for target in targets.values():
+            taken[target.schema].add(target.table)
+        new = [table for table in tables if table.id not in targets]
+        for table in sorted(new, key=lambda t: (names.snake_case(t.name) != t.name, t.id)):
+            suffix = "" if table.in_default_schema else f"_{names.snake_case(table.schema)}"
+            schema = names.shortened(self.job.schema + suffix, limit)
+            name = names.assign([table.name], taken[schema], limit)[table.name]
+            targets[table.id] = Target(schema, name)
+        return targets
+
+    def _plan(
+        self, table: Table, entries: list[str], target: Target, existing: dict[Target, set[str]]
+    ) -> Plan:
+        if table.unreadable:
+            raise table.unreadable
+        record, landed = self._landed(table, target, existing.get(target))
+        choice, rules = self.job.choices.entries[entries[-1]], Rules.of(self.job.choices, entries)
+        selection = self._select(table, choice, rules, landed)
+        hashes = Rule.HASH in rules.written.values()
+        facts = fingerprint(
+            table.fingerprint,
+            [(column.name, column.type, rules(column.name)) for column in selection.columns],
+            selection.key,
+            # Without declared columns, only the rules themselves say what will be protected.
+            None if table.columns else rules.written,
+            fingerprint(self.job.hash_key.hex()) if hashes else None,
+        )
+        return Plan(selection, choice, rules, record, landed, facts, exists=target in existing)
+
+    def _landed(
+        self, table: Table, target: Target, columns: set[str] | None
+    ) -> tuple[Record, Landed]:
+        record = self._records.get(target) or Record(target, self.job.connection, "")
+        blank = Landed(
+            source=table.id, qualified_source=table.qualified, base_schema=self.job.schema
+        )
+        _, landed = self.own.get(table.id, (None, None))
+        if columns is None:
+            if landed:
+                blank.names, blank.rules = landed.names, landed.rules
+            return Record(target, self.job.connection, "", record.version), blank
+        if landed and {SYNCED_AT, DELETED} <= columns:
+            if lost := landed.columns.keys() - columns:
+                landed.columns = {k: v for k, v in landed.columns.items() if k not in lost}
+                landed.key = () if lost.intersection(landed.key) else landed.key
+                landed.stale = True
+            return record, landed
+        raise Misconfigured(
+            f"{target} belongs to the connection `{record.connection}`."
+            if record.state and not landed
+            else f"{target} is already there, and Headrace did not make it.",
+            "Give this connection another `schema`, or move that table away.",
+        )
+
+    def _select(self, table: Table, choice: TableChoice, rules: Rules, landed: Landed) -> Selection:
+        key = table.key if choice.primary_key is None else choice.primary_key
+        cursor = choice.cursor if choice.method != "compare" else None
+        declared = [column.name for column in table.columns]
+        if cursor and Method.CURSOR not in table.methods:
+            raise Misconfigured("This source takes no `cursor`.", "Remove it.")
+        for name in (*key, *filter(None, [cursor])):
+            if declared and name not in declared:
+                setting = "primary_key" if name in key else "cursor"
+                raise Misconfigured(
+                    f"`{setting}` names `{name}`, which is not a column."
+                    + did_you_mean(name, declared)
+                )
+        for name in key:
+            if rules(name) is Rule.BLOCK:
+                raise Misconfigured(
+                    f"`{name}` is part of the key, so it cannot be blocked: rows would merge.",
+                    "Hash it instead, or set another `primary_key`.",
+                )
+        for written in rules.gone(declared, landed.rules) if declared else ():
+            self.report.warn(f"{table.id}: the column of the rule `{written}` is no longer there.")
+
+        columns = []
+        for column in table.columns:
+            if rules(column.name) is Rule.BLOCK and column.name != cursor:
+                continue
+            if not column.unreadable:
+                columns.append(column)
+            elif column.name in (*key, cursor) or landed.names.get(column.name) in landed.columns:
+                raise column.unreadable
+            else:
+                self.report.warn(f"{table.id}: `{column.name}` is left out. {column.unreadable}")
+        wanted = tuple(column for column in columns if rules(column.name) is not Rule.BLOCK)
+        if declared and not wanted:
+            raise Misconfigured("All its columns are blocked.", "Set the table to `false` instead.")
+        return Selection(table, wanted, key, cursor)
+
+
+def resume(job: Job, plan: Plan, *, from_start: bool) -> None:
+    """Settle where reading starts, and whether the table has to be rebuilt."""
+    landed, key = plan.landed, plan.selection.key
+    changed = plan.fingerprint != landed.fingerprint
+    if key:
+        new_identity = {landed.names.get(name) for name in key} != set(landed.key)
+    else:
+        new_identity = changed or landed.key != (ROW_ID,)  # every column is part of `_id`
+    plan.rebuild = new_identity and not plan.empty
+    emptied = plan.empty and landed.has_rows
+    if not (from_start or changed or new_identity or emptied or landed.stale):
+        plan.state = landed.read_position(job.cipher)

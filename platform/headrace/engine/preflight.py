@@ -1,0 +1,40 @@
+"""What a sync would refuse or clear, found out without writing anything."""
+
+from dataclasses import dataclass
+
+from headrace.contract import HeadraceError
+from headrace.engine import clearing
+from headrace.engine.choices import Rule
+from headrace.engine.job import Job, Observer, Outcome, Report
+from headrace.engine.plan import Planner
+
+
+@dataclass(frozen=True)
+class Clearance:
+    table: str
+    column: str
+    rule: Rule
+
+
+def rehearse(job: Job) -> Outcome:
+    """The errors and warnings of planning a sync."""
+    report = Report(job, Observer())
+    try:
+        discovered = job.source.discover()
+        with job.destination.open(create=False) as warehouse:
+            Planner(job, report, warehouse).plan(discovered)
+    except HeadraceError as error:
+        report.fail(error, private=False)
+    return report.outcome
+
+
+def clearances(job: Job) -> list[Clearance]:
+    """The landed values that the next sync would clear for good."""
+    if not job.choices.protects:
+        return []
+    with job.destination.open(create=False) as warehouse:
+        return [
+            Clearance(str(record.target), landed.names[source], rule)
+            for record, landed in Planner(job, Report(job, Observer()), warehouse).clearable()
+            for source, rule in clearing.overdue(job, landed).items()
+        ]

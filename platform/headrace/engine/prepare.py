@@ -1,0 +1,121 @@
+"""A source's batch on its way to the spool: blocked, hashed, named, and given its identity."""
+
+from collections import Counter
+from collections.abc import Collection
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from headrace.contract import FixData, Rows, Type, as_text, did_you_mean, field, type_of, types
+from headrace.contract.conform import conform
+from headrace.contract.destination import FILE, LINE, ROW_ID
+from headrace.contract.values import concat
+from headrace.engine import names
+from headrace.engine.choices import Rule
+from headrace.engine.job import Job
+from headrace.engine.plan import Plan
+from headrace.engine.privacy import hashed, require_matches
+from headrace.engine.survey import Seen, survey
+
+Columns = dict[str, tuple[Type | None, pa.Array]]
+Prepared = tuple[pa.RecordBatch, dict[str, Seen]]
+
+
+class Preparer:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        self._hash_key = job.hash_key
+        self._capabilities = job.destination.capabilities
+        self._written = plan.rules
+        self._key = plan.selection.key
+        self._known = set(plan.landed.rules)
+        self._taken = {*plan.landed.columns, *names.SYSTEM_COLUMNS}
+        self._taken.update(plan.landed.names.values(), self._capabilities.reserved_columns)
+        self._declares = bool(plan.selection.columns)
+        self._checked: set[tuple[str, ...]] = set()
+        self.names = dict(plan.landed.names)
+        self.rules: dict[str, Rule] = {}
+        """The rule of every column that the source has shown."""
+
+        self._meet(
+            [column.name for column in plan.selection.table.columns if not column.unreadable]
+        )
+        self.declared = {
+            self.names[c.name]: Seen(types.TEXT if self.rules[c.name] is Rule.HASH else c.type)
+            for c in plan.selection.columns
+        }
+        if self._declares and not self._key:
+            self.declared[ROW_ID] = Seen(types.TEXT)
+
+    def rows(self, message: Rows) -> Prepared:
+        batch, count = message.batch, message.batch.num_rows
+        absent = {given.name for given in batch.schema if pa.types.is_null(given.type)}
+        self._check(batch.schema.names, absent)
+        columns = self._protected(batch.drop_columns(list(absent)))
+        if message.file is not None:
+            columns[FILE] = types.TEXT, pa.repeat(message.file, count)
+        if not self._key:
+            columns[ROW_ID] = types.TEXT, _row_ids(columns, count)
+        if message.file is not None:
+            columns[LINE] = types.INTEGER, pa.arange(message.first_line, message.first_line + count)
+        prepared, seen = self._surveyed(columns)
+        emptied = [name for name in absent if name in self.names]
+        seen |= {self.names[n]: Seen() for n in emptied if self._written(n) is not Rule.BLOCK}
+        return prepared, seen
+
+    def keys(self, batch: pa.RecordBatch) -> Prepared:
+        return self._surveyed(self._protected(batch.select(list(self._key))))
+
+    def _check(self, given: list[str], absent: Collection[str]) -> None:
+        """What planning does for declared columns, done here for those known only by reading."""
+        present = tuple(name for name in given if name not in absent)
+        if present in self._checked:
+            return
+        for name, times in Counter(given).items():
+            if times > 1:
+                raise FixData(f"The source sent {times} columns called `{name}`.")
+        for name in self._key:
+            if name not in present:
+                raise FixData(f"The key column `{name}` is missing.{did_you_mean(name, present)}")
+        if not self._declares:
+            require_matches(self._written.written, {*given, *self._known})
+            self._written.gone(present, self._known)
+        self._checked.add(present)
+
+    def _meet(self, columns: Collection[str]) -> None:
+        self.rules |= {name: self._written(name) for name in columns if name not in self.rules}
+        new = [n for n in columns if n not in self.names and self.rules[n] is not Rule.BLOCK]
+        self.names |= names.assign(new, self._taken, self._capabilities.name_bytes)
+
+    def _protected(self, batch: pa.RecordBatch) -> Columns:
+        self._meet(batch.schema.names)
+        batch = conform(batch.select([n for n in batch.schema.names if self.rules[n] != "block"]))
+        columns: Columns = {}
+        for given, values in zip(batch.schema, batch.columns, strict=True):
+            type_ = type_of(given)
+            if self.rules[given.name] is Rule.HASH:
+                type_, values = types.TEXT, hashed(values, type_, self._hash_key)
+            columns[self.names[given.name]] = type_, values
+        return columns
+
+    def _surveyed(self, columns: Columns) -> Prepared:
+        fields = [field(name, type_, values.type) for name, (type_, values) in columns.items()]
+        arrays = [values for _, values in columns.values()]
+        seen = {
+            name: survey(values, type_, self._capabilities)
+            for name, (type_, values) in columns.items()
+        }
+        return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)), seen
+
+
+def _row_ids(columns: Columns, count: int) -> pa.Array:
+    """A hash of each row's non-null names and values. The loader numbers equal rows.
+
+    Values are still compared after rows are matched, so a collision could not hide a change.
+    """
+    parts: list[pa.Array | str] = [pa.repeat("", count)]
+    for name, (_, values) in sorted(columns.items()):
+        label = pc.if_else(values.is_valid(), name, None) if values.null_count else name
+        parts += [label, as_text(values)]
+    rows = concat(*parts, separator="\x1f", skip_nulls=True).cast(pa.binary()).to_pylist()
+    return pa.array(map(xxhash.xxh3_128_hexdigest, rows), pa.string(), size=count)

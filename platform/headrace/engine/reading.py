@@ -1,0 +1,188 @@
+"""The reading half of a sync: a thread that turns a source's messages into spooled units."""
+
+import queue
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from headrace.contract import (
+    Checkpoint,
+    Complete,
+    Failed,
+    HeadraceError,
+    Keys,
+    Message,
+    Missing,
+    Rows,
+)
+from headrace.engine.blobs import BlobFolder
+from headrace.engine.job import Job, Observer, Step
+from headrace.engine.plan import Plan
+from headrace.engine.prepare import Preparer
+from headrace.engine.spool import Role, Spool, Unit
+
+# A unit closes at the first checkpoint after it reaches any of these.
+UNIT_ROWS = 100_000
+UNIT_BYTES = 64 << 20
+UNIT_SECONDS = 5
+_WAITING_UNITS = 2
+
+
+@dataclass(frozen=True)
+class End:
+    error: BaseException | None = None
+
+
+Event = Unit | Failed | End
+
+
+class Reading:
+    """Also the `Context` that the source is given."""
+
+    def __init__(self, job: Job, plans: Sequence[Plan], folder: Path, observer: Observer) -> None:
+        self._job = job
+        self._plans = plans
+        self._observer = observer
+        self._open = {plan.id: _TableReader(job, plan, folder) for plan in plans}
+        self._abandoned: set[str] = set()
+        self._stopped = threading.Event()
+        self.events: queue.Queue[Event] = queue.Queue(_WAITING_UNITS)
+        self._thread = threading.Thread(target=self._run, name="reader", daemon=True)
+        self._thread.start()
+
+    def blobs(self, table: str) -> BlobFolder:
+        return BlobFolder(self._job, table)
+
+    def wants(self, table: str) -> bool:
+        return table not in self._abandoned
+
+    def abandon(self, table: str) -> None:
+        self._abandoned.add(table)
+
+    def stop(self) -> None:
+        """Waits only a little: the thread may be stuck on a source that does not answer."""
+        self._stopped.set()
+        self._thread.join(timeout=2)
+
+    def _run(self) -> None:
+        try:
+            self._read()
+        except BaseException as error:
+            for table in list(self._open):
+                self._close(table, finished=False)
+            self._send(End(error))
+        else:
+            self._send(End())
+
+    def _read(self) -> None:
+        selections = [plan.selection for plan in self._plans]
+        states = {plan.id: plan.state for plan in self._plans if plan.state is not None}
+        for message in self._job.source.read(selections, states, self):
+            if self._stopped.is_set():
+                return
+            if not self.wants(message.table):
+                continue
+            reader = self._open[message.table]
+            try:
+                reader.take(message)
+            except Exception as error:
+                message = Failed(message.table, HeadraceError.of(error))
+            self._react(message, reader)
+        for table in list(self._open):
+            self._close(table, finished=True)
+
+    def _react(self, message: Message, reader: "_TableReader") -> None:
+        match message:
+            case Rows():
+                self._observer.step(message.table, Step.READ, message.batch.num_rows)
+            case Checkpoint(done=True):
+                self._close(message.table, finished=True)
+            case Checkpoint() if reader.is_due():
+                self._send(reader.cut())
+            case Failed():
+                if message.file is None:
+                    self._close(message.table, finished=False)
+                    self.abandon(message.table)
+                self._send(message)
+
+    def _close(self, table: str, *, finished: bool) -> None:
+        if self.wants(table) and (unit := self._open.pop(table).last(finished=finished)):
+            self._send(unit)
+
+    def _send(self, event: Event) -> None:
+        while not self._stopped.is_set():
+            with suppress(queue.Full):
+                self.events.put(event, timeout=0.1)
+                return
+
+
+class _TableReader:
+    def __init__(self, job: Job, plan: Plan, folder: Path) -> None:
+        self._plan = plan
+        self._folder = folder
+        self._preparer = Preparer(job, plan)
+        self._failed_files = False
+        self._mid_scope = False
+        self._start_unit()
+
+    def take(self, message: Message) -> None:
+        unit = self._unit
+        match message:
+            case Rows():
+                unit.spool.append(Role.ROWS, *self._preparer.rows(message))
+                self._mid_scope = True
+            case Keys() | Missing():
+                role = Role.KEPT if isinstance(message, Keys) else Role.MISSING
+                unit.spool.append(role, *self._preparer.keys(message.batch))
+            case Complete():
+                if message.file is None:
+                    unit.complete = True
+                else:
+                    unit.complete_files.append(message.file)
+                self._mid_scope = False
+            case Checkpoint():
+                unit.checkpoint = message
+                self._mark = len(unit.spool.entries), len(unit.complete_files), unit.complete
+            case Failed():
+                self._failed_files = True
+                self._discard()
+
+    def is_due(self) -> bool:
+        # A rebuild needs the whole table at once, and numbering equal rows their whole scope.
+        if self._plan.rebuild or (self._mid_scope and not self._plan.selection.key):
+            return False
+        spool = self._unit.spool
+        return (
+            spool.size >= UNIT_BYTES
+            or spool.rows(Role.ROWS) >= UNIT_ROWS
+            or time.monotonic() - self._unit.opened >= UNIT_SECONDS
+        )
+
+    def last(self, *, finished: bool) -> Unit | None:
+        """What can still land when reading ends, well or badly."""
+        if self._plan.rebuild and (self._failed_files or not finished):
+            return None
+        if not finished:
+            self._discard()
+            if self._unit.checkpoint is None or (self._mid_scope and not self._plan.selection.key):
+                return None
+        self._unit.final = finished
+        return self.cut()
+
+    def cut(self) -> Unit:
+        unit, preparer = self._unit, self._preparer
+        unit.names, unit.rules = dict(preparer.names), dict(preparer.rules)
+        unit.declared, unit.failed_files = preparer.declared, self._failed_files
+        self._start_unit()
+        return unit
+
+    def _start_unit(self) -> None:
+        self._unit = Unit(self._plan.id, Spool(self._folder))
+        self._mark = 0, 0, False
+
+    def _discard(self) -> None:
+        entries, files, self._unit.complete = self._mark
+        del self._unit.spool.entries[entries:], self._unit.complete_files[files:]

@@ -1,0 +1,113 @@
+"""A throwaway Postgres server on a free loopback port."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import psycopg2
+
+PASSWORD = "rig-password"
+
+
+def programs():
+    """The folder with initdb and pg_ctl, or None."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: float(p.parts[4]))
+    initdb = found[-1] if found else shutil.which("initdb")
+    return Path(initdb).resolve().parent if initdb else None
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder = folder
+        self.data = folder / "data"
+        self.port = free_port()
+
+    def run(self, program, *arguments):
+        owner = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
+        command = [programs() / program, *map(str, arguments)]
+        subprocess.run(command, check=True, cwd=self.folder, stdout=subprocess.DEVNULL, **owner)
+
+    def write(self, path, content):
+        """A file that only the server may read."""
+        path.write_bytes(content)
+        path.chmod(0o600)
+        if os.geteuid() == 0:
+            shutil.chown(path, "postgres")
+
+    def start(self, *settings):
+        options = [f"-p {self.port} -c listen_addresses=127.0.0.1 -k {self.folder}"]
+        options += [f"-c {setting}" for setting in settings]
+        self.run("pg_ctl", "start", "-wD", self.data, "-l", "log", "-o", " ".join(options))
+
+    def stop(self):
+        if (self.data / "postmaster.pid").exists():
+            self.run("pg_ctl", "stop", "-wD", self.data, "-m", "immediate")
+
+    @contextmanager
+    def database(self, template="template1"):
+        name, admin = f"db_{uuid.uuid4().hex[:12]}", Database(self, "postgres")
+        admin.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+        try:
+            yield Database(self, name)
+        finally:
+            admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class Database:
+    def __init__(self, server, name):
+        self.server = server
+        self.name = name
+
+    def config(self, **changes):
+        where = {"host": "127.0.0.1", "port": self.server.port, "database": self.name}
+        return where | {"user": "postgres", "password": PASSWORD} | changes
+
+    def connect(self):
+        return psycopg2.connect(**self.config(), options="-c TimeZone=UTC")
+
+    def sql(self, statement, *parameters):
+        with closing(self.connect()) as connection:
+            connection.autocommit = True
+            with connection.cursor() as cursor:
+                cursor.execute(statement, parameters or None)
+                return cursor.fetchall() if cursor.description else None
+
+    def psql(self, *arguments):
+        """The command line."""
+        url = f"postgresql://postgres:{PASSWORD}@127.0.0.1:{self.server.port}/{self.name}"
+        return [str(programs() / "psql"), "-qX", "-v", "ON_ERROR_STOP=1", *arguments, url]
+
+    def role(self, *grants):
+        """A new role, and the settings that log in as it. `{}` in a grant stands for its name."""
+        name = f"role_{uuid.uuid4().hex[:12]}"
+        self.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+        for grant in grants:
+            self.sql(grant.format(name))
+        return self.config(user=name)
+
+
+@contextmanager
+def running(*settings):
+    with tempfile.TemporaryDirectory(prefix="headrace-postgres-") as folder:
+        server = Server(Path(folder))
+        if os.geteuid() == 0:
+            shutil.chown(folder, "postgres")
+        server.write(server.folder / "password", PASSWORD.encode())
+        options = ["--no-sync", "--encoding=UTF8", "--locale=C", "--username=postgres"]
+        server.run("initdb", *options, "--auth=md5", "--pwfile=password", server.data)
+        server.start(*settings)
+        try:
+            yield server
+        finally:
+            server.stop()
