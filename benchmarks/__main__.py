@@ -20,6 +20,7 @@ from tests.rig import postgres
 
 HEADRACE = Path(sys.executable).with_name("headrace")
 ORDERS = Path(__file__).with_name("orders.sql")
+QUIET = "SET client_min_messages = error"
 
 # Every column of every row, in a form that Postgres and DuckDB spell alike.
 ROW = """md5(concat_ws('|', id, customer_id, quantity, (total * 100)::bigint,
@@ -160,7 +161,7 @@ def main() -> None:
 
     timings = defaultdict(list)
     with postgres.running() as server, server.database() as source:
-        timed(source.psql("-v", f"rows={options.rows}", "-f", str(ORDERS)))
+        timed(source.psql("-v", f"rows={options.rows}", "-c", QUIET, "-f", str(ORDERS)))
         for number in range(options.rounds):
             with ExitStack() as stack:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

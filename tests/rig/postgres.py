@@ -16,7 +16,9 @@ PASSWORD = "rig-password"
 
 def programs():
     """The folder with initdb and pg_ctl, or None."""
-    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: float(p.parts[4]))
+    found = sorted(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda p: float(p.parts[4])
+    )
     initdb = found[-1] if found else shutil.which("initdb")
     return Path(initdb).resolve().parent if initdb else None
 

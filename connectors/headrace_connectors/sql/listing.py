@@ -36,10 +36,10 @@ class Listing:
         blob = pa.BufferOutputStream()
         with pa.ipc.new_stream(blob, self.batch.schema) as writer:
             writer.write_batch(self.batch)
-        return blob.getvalue().to_pybytes()
+        return bytes(blob.getvalue())
 
     def __len__(self) -> int:
-        return self.batch.num_rows
+        return len(self.batch)
 
     @property
     def keys(self) -> pa.RecordBatch:

@@ -75,7 +75,9 @@ def _conform_temporal(values: pa.Array) -> tuple[Type, pa.Array]:
     storage = values.type
     if pa.types.is_interval(storage):
         spans = values.to_pylist()
-        return types.INTERVAL, _texts([span and _spell_span(*span, "ns") for span in spans])
+        return types.INTERVAL, _texts(
+            [s and _spell_span(s.months, s.days, s.nanoseconds, "ns") for s in spans]
+        )
     if pa.types.is_date(storage):
         values = values.cast(pa.date32())
         days = values.cast(pa.int32())

@@ -145,5 +145,6 @@ class Drift:
 
 
 def _wanted(seen: Seen) -> Type | None:
-    """A column of nothing but `NA` is text."""
-    return seen.type or (types.TEXT if seen.markers else None)
+    """A column of nothing but `NA`, or of nothing but `f`, is text."""
+    doubtful = seen.only_f if seen.type else seen.markers
+    return types.TEXT if doubtful else seen.type

@@ -26,6 +26,7 @@ _CANDIDATES: list[tuple[Type, str, pa.DataType | None]] = [
     (types.DECIMAL, _PLAIN, None),
     (types.FLOAT, f"{_PLAIN}|{_SCIENTIFIC}", None),
     (types.BOOLEAN, "true|false|True|False|TRUE|FALSE", None),
+    (types.BOOLEAN, "t|f", None),
     (types.DATE, _DAY, pa.date32()),
     (types.TIMESTAMP, f"{_DAY}(?:[ T]{_MINUTE}(?:{_SECOND})?)?", pa.timestamp("us")),
     (types.TIMESTAMPTZ, f"{_DAY}[ T]{_MINUTE}{_SECOND}{_ZONE}", pa.timestamp("us", "UTC")),

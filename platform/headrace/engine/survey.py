@@ -36,6 +36,8 @@ class Seen:
     scale: int = 0
     nulls: bool = False
     markers: bool = False
+    only_f: bool = False
+    """Every value is `f`, which alone may as well be a letter as false."""
     rare: bool = False
     """Some value is one that the destination's type of this kind cannot hold."""
     nul: bool = False
@@ -51,6 +53,7 @@ class Seen:
             max(self.scale, other.scale),
             self.nulls or other.nulls,
             self.markers or other.markers,
+            all(each.only_f for each in (self, other) if each.type),
             self.rare or other.rare,
             self.nul or other.nul,
         )
@@ -140,6 +143,7 @@ def _survey_untyped(raw: pa.Array, capabilities: Capabilities) -> Seen:
         scale=scale,
         nulls=text.null_count > 0,
         markers=text.null_count > raw.null_count,
+        only_f=type_ == types.BOOLEAN and not matches(text, "f").false_count,
         nul=type_ == types.TEXT and misfits(raw, types.TEXT, capabilities) is not None,
     )
 
