@@ -34,7 +34,8 @@ IN_DUCKDB = """
 import duckdb, json, sys, time
 started = time.perf_counter()
 with duckdb.connect(sys.argv[1]) as database:
-    rows = database.execute("SET TimeZone = 'UTC'; " + sys.argv[2]).fetchall()
+    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    rows = database.execute(sys.argv[2]).fetchall()
 print(json.dumps([time.perf_counter() - started, rows]))"""
 
 

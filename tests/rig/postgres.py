@@ -76,7 +76,7 @@ class Database:
         return where | {"user": "postgres", "password": PASSWORD} | changes
 
     def connect(self):
-        return psycopg2.connect(**self.config(), options="-c TimeZone=UTC")
+        return psycopg2.connect(**self.config(), options="-c TimeZone=UTC -c DateStyle=ISO,YMD")
 
     def sql(self, statement, *parameters):
         with closing(self.connect()) as connection:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from headrace.contract import FixData, field
+from headrace.contract import FixData, field, types
 from headrace_connectors.files.settings import FileOptions
 
 MAX_COLUMNS = 1_500
@@ -46,6 +47,12 @@ class CsvFile:
                 "Set `header_row` to the number of the line that has them.",
             )
         self.columns = _names(header)
+        # What `""` means depends on the writer. One that quotes every value has no other way to
+        # say null; one that quotes only where it must has said, on purpose, empty text.
+        text = "".join(sample).lstrip()
+        quoted = rf'(?:(?:"[^"]*")++(?:{re.escape(self._delimiter)}|[\r\n]*))++(?:"[^"]*)?'
+        self._quotes_all = re.fullmatch(quoted, text) is not None
+        self._quotes_sparingly = not text.startswith('"')
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one, so that a file with no rows still has its columns."""
@@ -54,7 +61,7 @@ class CsvFile:
             try:
                 for batch in self._parse(block_bytes, skip=sent):
                     sent += batch.num_rows
-                    yield _without_empty_rows(batch)
+                    yield self._labelled(_without_empty_rows(batch))
                 return
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if "straddl" not in str(error):  # Arrow's word for a row longer than a block
@@ -71,12 +78,18 @@ class CsvFile:
                     )
         raise FixData(f"It could not be parsed. A row may be over {MAX_ROW_BYTES >> 20} MB.")
 
+    def _labelled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        fields = [
+            field(name, types.TEXT if self._quotes_sparingly and _has_empty_text(values) else None)
+            for name, values in zip(self.columns, batch.columns, strict=True)
+        ]
+        return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
+
     def _parse(self, block_bytes: int, skip: int) -> Iterator[pa.RecordBatch]:
         # Arrow lets a quote that is never closed swallow the rest of the file. A last row of our
         # own shows whether the end was reached.
         end = secrets.token_hex(8)
         ending = f"\n{end}{self._delimiter * (len(self.columns) - 1)}\n".encode()
-        schema = pa.schema([field(name, None) for name in self.columns])
         skip, ended = skip + 1, False
         with pa.input_stream(self._path) as stream:
             if self._charset != "utf-8":
@@ -88,10 +101,10 @@ class CsvFile:
                 ),
                 pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(
-                    column_types=schema,
+                    column_types=dict.fromkeys(self.columns, pa.string()),
                     null_values=[""],
                     strings_can_be_null=True,
-                    quoted_strings_can_be_null=False,
+                    quoted_strings_can_be_null=self._quotes_all,
                 ),
             )
             with closing(reader):
@@ -99,7 +112,7 @@ class CsvFile:
                     ended = batch.num_rows > 0 and batch[0][-1].as_py() == end
                     rows = batch[: batch.num_rows - ended][skip:]
                     skip = max(0, skip - batch.num_rows)
-                    yield pa.RecordBatch.from_arrays(rows.columns, schema=schema)
+                    yield rows
         if not ended:
             raise pa.ArrowInvalid("a quote is never closed")
 
@@ -191,6 +204,10 @@ def _names(header: list[str]) -> list[str]:
             name += "#"  # lands as `name_2`, and a privacy rule for `name` covers it too
         names.append(name)
     return names
+
+
+def _has_empty_text(values: pa.Array) -> bool:
+    return bool(pc.min(pc.binary_length(values)).as_py() == 0)
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -36,19 +36,21 @@ class ParquetFile:
         """At least one, so that a file with no rows still has its columns."""
         yield pa.RecordBatch.from_pylist([], self._schema)
         # Spark's timestamps span more years than nanoseconds can count, and are finer than
-        # microseconds. Reading them in both units gives the whole value.
-        with self._opened() as file, self._opened("ns") as finer:
-            fractions = finer.iter_batches(self._batch_rows, columns=self._int96)
+        # microseconds. Reading them as seconds and as nanoseconds gives the whole value.
+        with self._opened() as file, self._opened("s") as coarse, self._opened("ns") as fine:
+            both = (
+                each.iter_batches(self._batch_rows, columns=self._int96) for each in (coarse, fine)
+            )
+            pairs = zip(*both, strict=True)
             for batch in file.iter_batches(self._batch_rows):
-                fine = next(fractions) if self._int96 else batch
+                seconds, nanoseconds = next(pairs) if self._int96 else (batch, batch)
                 for name in self._int96:
-                    if (spelled := _to_the_nanosecond(batch[name], fine[name])) is not None:
-                        place = self.columns.index(name)
-                        batch = batch.set_column(place, field(name, types.TIMESTAMP), spelled)
+                    whole = _int96(name, seconds[name], nanoseconds[name])
+                    batch = batch.set_column(self.columns.index(name), *whole)
                 yield batch
 
     @contextmanager
-    def _opened(self, int96_unit: Literal["us", "ns"] = "us") -> Iterator[pq.ParquetFile]:
+    def _opened(self, int96_unit: Literal["s", "us", "ns"] = "us") -> Iterator[pq.ParquetFile]:
         try:
             with pq.ParquetFile(
                 self._path,
@@ -68,15 +70,20 @@ class ParquetFile:
             ) from None
 
 
-def _to_the_nanosecond(coarse: pa.Array, wrapped: pa.Array) -> pa.Array | None:
-    """None where microseconds say it all."""
-    micros = coarse.cast(pa.int64())
-    rest = pc.subtract(wrapped.cast(pa.int64()), pc.multiply(micros, 1000))  # both wrap alike
-    finer = pc.and_(pc.greater(rest, 0), pc.less(rest, 1000))
-    if not finer.true_count:
-        return None
-    pairs = zip(micros.to_pylist(), pc.if_else(finer, rest, 0).to_pylist(), strict=True)
-    moments = [
-        None if us is None else spell_moment(us * 1000 + ns, "ns", zoned=False) for us, ns in pairs
-    ]
-    return pa.array(moments, pa.string())
+def _int96(name: str, seconds: pa.Array, wrapped: pa.Array) -> tuple[pa.Field, pa.Array]:
+    seconds = seconds.cast(pa.int64())
+    if (pc.max(pc.abs(seconds)).as_py() or 0) < 2**63 // 10**9:
+        return pa.field(name, wrapped.type), wrapped
+    pairs = zip(seconds.to_pylist(), wrapped.cast(pa.int64()).to_pylist(), strict=True)
+    moments = [None if whole is None else _far_moment(whole, part) for whole, part in pairs]
+    return field(name, types.TIMESTAMP), pa.array(moments, pa.string())
+
+
+def _far_moment(seconds: int, wrapped: int) -> str:
+    nanoseconds = seconds * 10**9 + (wrapped - seconds * 10**9) % 2**64
+    if seconds > 2**63 // 10**6:
+        # Past the year 287,000 Spark's own count overflows, and it writes a negative day and time
+        # of day, which Arrow takes as unsigned. Undo both, and then the overflow.
+        nanoseconds -= 2**32 * 86_400 * 10**9 + (2**64 if nanoseconds % 1000 else 0)
+        nanoseconds = nanoseconds // 1000 % 2**64 * 1000
+    return spell_moment(nanoseconds, "ns", zoned=False)

@@ -21,6 +21,7 @@ from headrace.contract import (
     TryAgain,
     Type,
     checked,
+    types,
 )
 from headrace.contract.destination import Capabilities, Destination, Target
 from headrace_destinations.sql import Dialect, SqlWarehouse
@@ -124,7 +125,7 @@ class DuckDBDialect(Dialect):
         described = self.query(f"DESCRIBE {table}")
         blobs = {name for name, type_name, *_ in described if type_name == "BLOB"}
         values = [
-            f"unhex(substr({self.quote(column.name)}, 3)) AS {self.quote(column.name)}"
+            f"{self.cast(self.quote(column.name), types.BINARY)} AS {self.quote(column.name)}"
             if column.name in blobs and pa.types.is_string(column.type)
             else self.quote(column.name)
             for column in rows.schema
@@ -160,7 +161,8 @@ class DuckDBDialect(Dialect):
         text = f"CAST({value} AS VARCHAR)"
         match type_.kind:
             case Kind.DECIMAL if type_.scale:
-                return f"rtrim(rtrim({text}, '0'), '.')"
+                with_zero = f"regexp_replace({text}, '^(-?)[.]', '\\10.')"  # else 0.5 may be .5
+                return f"rtrim(rtrim({with_zero}, '0'), '.')"
             case Kind.FLOAT:
                 return f"regexp_replace({text}, '\\.0$', '')"
             case Kind.BINARY:
@@ -170,6 +172,13 @@ class DuckDBDialect(Dialect):
                 clock = f"CAST({value} - to_months({months}) - to_days({days}) AS VARCHAR)"
                 return f"({months}) || ' months ' || {days} || ' days ' || {clock}"
         return text
+
+    def cast(self, value: str, type_: Type) -> str:
+        binary = type_.kind is Kind.BINARY
+        return f"unhex(substr({value}, 3))" if binary else super().cast(value, type_)
+
+    def try_cast(self, value: str, type_: Type) -> str:
+        return f"TRY({self.cast(value, type_)})"
 
     def finds_none(self, sql: str) -> bool:
         return not self.query(sql)

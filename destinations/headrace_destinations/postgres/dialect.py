@@ -91,7 +91,7 @@ class PostgresDialect(Dialect):
         return f"CAST({value} AS text)"
 
     def try_cast(self, value: str, type_: Type) -> str:
-        return f"CAST({value} AS {self.type_name(type_)})"
+        return self.cast(value, type_)
 
     def finds_none(self, sql: str) -> bool:
         self.execute("SAVEPOINT probe")

@@ -52,9 +52,13 @@ class Dialect(ABC):
     def finds_none(self, sql: str) -> bool:
         """Whether `sql` gives no row, and no `try_cast` in it raised."""
 
+    @abstractmethod
     def try_cast(self, value: str, type_: Type) -> str:
-        """A cast that gives null, or raises, where it cannot be made."""
-        return f"TRY_CAST({value} AS {self.type_name(type_)})"
+        """Like `cast`, but null where it fails, if the warehouse has such a thing."""
+
+    def cast(self, value: str, type_: Type) -> str:
+        """SQL that reads canonical text as `type_`, and raises where it cannot."""
+        return f"CAST({value} AS {self.type_name(type_)})"
 
     def quote(self, name: str) -> str:
         return '"{}"'.format(name.replace('"', '""'))
@@ -75,10 +79,9 @@ class Dialect(ABC):
 
     def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
         """Change a column's type in place, setting it to the expression `value`."""
-        name = self.type_name(type_)
         self.execute(
             f"ALTER TABLE {self.table(target)} ALTER {self.quote(column)} "
-            f"TYPE {name} USING CAST({value} AS {name})"
+            f"TYPE {self.type_name(type_)} USING {value}"
         )
 
     def index(self, target: Target, key: Sequence[str]) -> None:  # noqa: B027

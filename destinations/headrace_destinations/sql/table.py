@@ -61,7 +61,7 @@ class SqlTable:
         return sql.finds_none(f"SELECT 1 FROM {self.name} WHERE {changed} LIMIT 1")
 
     def retype(self, column: str, old: Type, new: Type) -> None:
-        value = self.sql.canonical(self.sql.quote(column), old)
+        value = self.sql.cast(self.sql.canonical(self.sql.quote(column), old), new)
         holders = {self.target}.union(
             Target(schema, table)
             for schema, table, name in self.sql.columns([BOOKKEEPING_SCHEMA])

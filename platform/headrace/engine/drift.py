@@ -78,7 +78,7 @@ class Drift:
             column.type = self._holdable(name, chosen, seen, old, converts)
             column.source_type = seen.type
             # `1.50` and `NA` landed as 1.5 and null. Only the source still has them as text.
-            self.landed.stale |= seen.guessed and column.type == types.TEXT and old != types.TEXT
+            self.landed.stale |= not self.declared and old != column.type == types.TEXT
         if column.type != old:
             self.writer.retype(name, old, column.type)
             self.changes.append(f"column `{name}` changed from {old} to {column.type}")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from headrace.contract import Failed, HeadraceError, ReadAgain, TryAgain
+from headrace.contract import Failed, FixData, FixSettings, HeadraceError, ReadAgain, TryAgain
 from headrace.contract.destination import RESCUED, Superseded
 from headrace.engine import clearing
 from headrace.engine.access import Access
@@ -70,21 +70,26 @@ class _Sync:
         plans = planner.plan(discovered)
         if job.choices.protects and self._clear(planner):
             plans = Planner(job, self._report, self._access.warehouse()).plan(discovered)
+            plans = [plan for plan in plans if not clearing.overdue(job, plan.landed)]
         plans = [plan for plan in plans if not again or plan.id in again]
         for plan in plans:
             resume(job, plan, from_start=job.full or bool(again))
         return plans
 
     def _clear(self, planner: Planner) -> bool:
-        """Apply late privacy rules, also to tables that are no longer read."""
-        cleared = False
+        """Apply late privacy rules, also to tables no longer read. Returns whether any were due."""
+        any_due = False
         for record, landed in planner.clearable():
-            if due := clearing.overdue(self._job, landed):
-                self._report.reading = True
+            if not (due := clearing.overdue(self._job, landed)):
+                continue
+            any_due = True
+            try:
                 clearing.clear(self._job, self._access.warehouse(), record, landed, self._folder)
+            except (FixData, FixSettings) as error:
+                self._report.fail(error, landed.source, private=True)
+            else:
                 self._report.note(landed.source, f"cleared the landed values of {', '.join(due)}")
-                cleared = True
-        return cleared
+        return any_due
 
     def _transfer(self, plans: Sequence[Plan]) -> set[str]:
         """Returns the tables that have to be read again from their start."""

@@ -1,0 +1,224 @@
+"""Subclass `DestinationKit` in a test module, with `destination` and `broken_destination` fixtures."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pytest
+
+from headrace.contract import Kind, Type, canonical, types
+from headrace.contract.destination import (
+    DELETED,
+    ROW_ID,
+    SYNCED_AT,
+    Applied,
+    Destination,
+    Record,
+    Shape,
+    Stream,
+    Superseded,
+    TableWriter,
+    Target,
+)
+from headrace.contract.testkit import shared
+
+TARGET = Target("kit's schema", 'or"der')
+ITEMS = Shape({"id": types.INTEGER, "name": types.TEXT}, ("id",))
+
+# Of each type, values as they travel: native where Arrow has a type for it.
+SAMPLES: dict[Type, list[Any]] = {
+    types.BOOLEAN: [True, False],
+    types.INTEGER: [-(2**63), 2**63 - 1],
+    Type(Kind.DECIMAL, 38, 10): [Decimal("1e-10"), Decimal("-" + "9" * 28 + ".5"), Decimal(100)],
+    Type(Kind.DECIMAL, 2, 2): [Decimal("-0.5"), Decimal("0.00")],
+    types.FLOAT: [0.1, 2.0, -0.0, 1.7976931348623157e308, 5e-324, float("nan"), float("-inf")],
+    types.TEXT: shared.AWKWARD_TEXT,
+    types.BINARY: [b"", b"\0\xff\\x"],
+    types.DATE: [date.min, date.max],
+    types.TIME: ["00:00:00", "23:59:59.999999", "24:00:00"],
+    types.TIMESTAMP: [datetime.fromisoformat("1969-12-31 23:59:59.5")],
+    types.TIMESTAMPTZ: [datetime(2024, 3, 31, 1, 30, 0, 1, UTC), datetime(9999, 1, 1, tzinfo=UTC)],
+    types.INTERVAL: ["-14 months 3 days -100:02:03.000004", "0 months 0 days 24:00:00"],
+    types.UUID: ["00000000-0000-0000-0000-0000000000ff"],
+    types.JSON: ['{"a": [1, null]}', "null", '"text"'],
+    types.VERBATIM_JSON: ['{"a":1,  "a":2}'],
+}
+
+
+@contextmanager
+def writing(destination: Destination, shape: Shape = ITEMS) -> Iterator[TableWriter]:
+    """A transaction on the kit's table, which the first one creates."""
+    with destination.open() as warehouse:
+        warehouse.claim("kit")
+        records = warehouse.records()
+        with warehouse.write(records[0] if records else Record(TARGET, "kit", "")) as writer:
+            writer.shape = shape
+            if not records:
+                writer.create(shape.columns)
+            yield writer
+
+
+def stream(**columns: Any) -> Stream:
+    return lambda: pa.table(columns).to_reader()
+
+
+def items(names: Mapping[int, str]) -> Stream:
+    return stream(id=list(names), name=list(names.values()))
+
+
+def landed(destination: Destination, *columns: str, shape: Shape = ITEMS) -> list[tuple[Any, ...]]:
+    with writing(destination, shape) as writer:
+        rows = [row for batch in writer.scan() for row in batch.to_pylist()]
+    return sorted((tuple(row[column] for column in columns) for row in rows), key=str)
+
+
+class DestinationKit:
+    def test_every_setting_is_described(self, destination: Destination) -> None:
+        shared.assert_described(destination.settings_class)
+
+    def test_checks_pass_and_leave_nothing(self, destination: Destination) -> None:
+        shared.assert_all_pass(destination.check())
+        with destination.open() as warehouse:
+            assert warehouse.tables(["_headrace"]) == {}
+
+    def test_a_failed_check_has_a_cause_and_a_cure(self, broken_destination: Destination) -> None:
+        shared.assert_fails_helpfully(broken_destination.check(), broken_destination.settings)
+
+    @pytest.mark.parametrize("type_", SAMPLES, ids=str)
+    @pytest.mark.parametrize("spelled", [False, True], ids=["native", "spelled"])
+    def test_each_type_keeps_its_canonical_text(
+        self, destination: Destination, type_: Type, spelled: bool
+    ) -> None:
+        values = pa.array([*SAMPLES[type_], None])
+        texts = canonical(values, type_)
+        shape = Shape({"id": types.INTEGER, "value": type_}, ("id",))
+        rows = stream(id=range(len(values)), value=texts if spelled else values)
+        with writing(destination, shape) as writer:
+            writer.load_first(rows, distinct=True)
+        with writing(destination, shape) as writer:
+            assert writer.merge(rows, distinct=True) == Applied()
+            assert writer.converts("value", type_, types.TEXT)
+            writer.index()
+        with writing(destination, shape) as writer:
+            writer.retype("value", type_, types.TEXT)
+        shape = Shape({"id": types.INTEGER, "value": types.TEXT}, ("id",))
+        expected = sorted(((text,) for text in texts.to_pylist()), key=str)
+        assert landed(destination, "value", shape=shape) == expected
+
+    @pytest.mark.parametrize(
+        ("old", "value", "new", "exact"),
+        [
+            (types.INTEGER, "5", types.FLOAT, True),
+            (types.INTEGER, "9007199254740993", types.FLOAT, False),
+            (types.FLOAT, "2", types.INTEGER, True),
+            (types.FLOAT, "1.5", types.INTEGER, False),
+            (Type(Kind.DECIMAL, 5, 2), "1.25", Type(Kind.DECIMAL, 5, 1), False),
+            (Type(Kind.DECIMAL, 5, 2), "100.5", Type(Kind.DECIMAL, 3, 1), False),
+            (types.TEXT, "7", types.INTEGER, True),
+            (types.TEXT, "007", types.INTEGER, False),
+            (types.TEXT, "1.50", Type(Kind.DECIMAL, 5, 2), True),
+            (types.TEXT, "seven", types.INTEGER, False),
+            (types.TIMESTAMP, "2024-01-01 00:00:00", types.DATE, True),
+            (types.TIMESTAMP, "2024-01-01 00:00:01", types.DATE, False),
+        ],
+        ids=str,
+    )
+    def test_knows_what_converts_exactly(
+        self, destination: Destination, old: Type, value: str, new: Type, exact: bool
+    ) -> None:
+        with writing(destination, Shape({"id": types.INTEGER, "value": old}, ("id",))) as writer:
+            writer.load_first(stream(id=[1], value=[value]), distinct=True)
+            assert writer.converts("value", old, new) is exact
+            assert writer.count_live() == 1
+
+    def test_merge_writes_only_what_differs(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(items({1: "same", 2: "a"}), distinct=True)
+        before = dict(landed(destination, "id", SYNCED_AT))
+        with writing(destination) as writer:
+            applied = writer.merge(items({1: "same", 2: "A", 3: "new"}), distinct=True)
+        after = dict(landed(destination, "id", SYNCED_AT))
+        assert applied == Applied(inserted=1, updated=1)
+        assert landed(destination, "id", "name") == [("1", "same"), ("2", "A"), ("3", "new")]
+        assert (after["1"] == before["1"], after["2"] == before["2"]) == (True, False)
+
+    def test_the_last_of_a_repeated_key_wins(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(stream(id=[1, 2, 1], name=["a", "b", "c"]), distinct=False)
+        assert landed(destination, "id", "name") == [("1", "c"), ("2", "b")]
+
+    def test_keys_compare_byte_for_byte_and_null_is_a_key(self, destination: Destination) -> None:
+        shape = Shape({"name": types.TEXT}, ("name",), null_keys=True)
+        for expected in (Applied(inserted=5), Applied()):
+            with writing(destination, shape) as writer:
+                keys = stream(name=["a", "A", "a ", "", None])
+                assert writer.merge(keys, distinct=False) == expected
+
+    def test_equal_rows_without_a_key_are_numbered(self, destination: Destination) -> None:
+        shape = Shape({ROW_ID: types.TEXT}, (ROW_ID,))
+        with writing(destination, shape) as writer:
+            writer.load_first(stream(_id=["x", "y", "x"]), distinct=False)
+        assert landed(destination, ROW_ID, shape=shape) == [("x",), ("x-2",), ("y",)]
+
+    def test_rows_not_sent_in_a_pass_are_marked_deleted(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(items({1: "a", 2: "b", 3: "c"}), distinct=True)
+        with writing(destination) as writer:
+            writer.merge(items({1: "a"}), distinct=True)
+            writer.remember_sent()
+        with writing(destination) as writer:
+            writer.keep(stream(id=[3]))
+            writer.miss_unsent(None)
+            assert writer.delete_missing() == 1
+        expected = [("a", "false"), ("b", "true"), ("c", "false")]
+        assert landed(destination, "name", DELETED) == expected
+
+    def test_a_deleted_key_can_come_back(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(items({1: "a"}), distinct=True)
+            writer.miss(stream(id=[1]))
+            writer.delete_missing()
+        with writing(destination) as writer:
+            assert writer.merge(items({1: "back"}), distinct=True) == Applied(inserted=1)
+        assert landed(destination, "name", DELETED) == [("back", "false")]
+
+    def test_a_key_sent_again_leaves_the_held_set(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(items({1: "a", 2: "b", 3: "c"}), distinct=True)
+            writer.miss(stream(id=[1, 2]))
+            writer.hold_missing()
+        with writing(destination) as writer:
+            writer.merge(items({1: "a"}), distinct=True)
+            writer.miss(stream(id=[3]))
+            assert writer.count_missing() == (2, 1)
+            assert writer.delete_missing(only_held=True) == 1
+        assert landed(destination, "id", DELETED) == [("1", "false"), ("2", "true"), ("3", "false")]
+
+    def test_rows_columns_and_state_commit_together(self, destination: Destination) -> None:
+        with writing(destination) as writer:
+            writer.load_first(items({1: "a"}), distinct=True)
+            writer.save("it's \\ one")
+        with pytest.raises(InterruptedError), writing(destination) as writer:
+            writer.add_column("extra", types.TEXT)
+            writer.merge(items({1: "b", 2: "c"}), distinct=True)
+            writer.save("two")
+            raise InterruptedError
+        assert landed(destination, "id", "name") == [("1", "a")]
+        with destination.open() as warehouse:
+            assert [record.state for record in warehouse.records()] == ["it's \\ one"]
+            columns = {"id", "name", SYNCED_AT, DELETED}
+            assert warehouse.tables([TARGET.schema]) == {TARGET: columns}
+
+    def test_a_claim_fences_off_earlier_syncs(self, destination: Destination) -> None:
+        with writing(destination):
+            pass
+        with destination.open() as warehouse:
+            [record] = warehouse.records()
+            assert warehouse.empty([TARGET]) == {TARGET}
+            warehouse.claim("kit")
+            for stale in (record, Record(TARGET, "kit", "")):
+                with pytest.raises(Superseded), warehouse.write(stale):
+                    pass

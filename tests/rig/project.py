@@ -1,0 +1,110 @@
+"""A configuration file and the commands, as a user has them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+from click.testing import CliRunner
+
+from headrace.cli import main
+from headrace.control.syncs import run_sync
+from headrace.engine.job import Observer
+
+HEADRACE = Path(sys.executable).with_name("headrace")
+
+
+@dataclass
+class Synced:
+    exit_code: int
+    stderr: str
+    status: str = ""
+    error: str | None = None
+    warnings: list | None = None
+    tables: dict | None = None
+
+    def counts(self, table):
+        return tuple(self.tables[table][key] for key in ("inserted", "updated", "deleted"))
+
+
+class Crash(BaseException):
+    pass
+
+
+class At(Observer):
+    """Calls `act` at the nth step of a sync; with `only`, at the nth of that kind."""
+
+    def __init__(self, nth, act, only=None):
+        self.left, self.act, self.only = nth, act, only
+
+    def step(self, table, step, rows):
+        if self.only in (None, step):
+            self.left -= 1
+            if self.left == 0:
+                self.act()
+
+
+def crash():
+    raise Crash
+
+
+class Project:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.file = folder / "headrace.yaml"
+        self.connections = {}
+
+    def connect(self, source, warehouse, tables=None, *, name="shop", config=None, **more):
+        """`source` is a Postgres database or a folder. Every call rewrites the file."""
+        if isinstance(source, Path):
+            entry = {"service": "files", "config": {"url": str(source)}}
+        else:
+            entry = {"service": "postgres", "config": source.config() | (config or {})}
+        self.connections[name] = entry | {"destination": "warehouse", "tables": tables} | more
+        destination = {"service": warehouse.service, "config": warehouse.config}
+        document = {"destinations": {"warehouse": destination}, "connections": self.connections}
+        self.file.write_text(yaml.safe_dump(document, sort_keys=False))
+        return self
+
+    def run(self, *arguments, answer=None):
+        arguments = list(map(str, arguments))
+        return CliRunner().invoke(main, arguments, input=answer, catch_exceptions=False)
+
+    def apply(self, *options):
+        result = self.run("apply", self.file, *options)
+        assert result.exit_code == 0, result.output
+
+    def attempt(self, *options, name="shop"):
+        result = self.run("sync", name, "-f", self.file, "--json", *options)
+        [reported] = json.loads(result.stdout)["syncs"] if result.stdout else [{}]
+        fields = {key: reported[key] for key in reported if key not in ("connection", "seconds")}
+        return Synced(result.exit_code, result.stderr, **fields)
+
+    def sync(self, *options, name="shop"):
+        synced = self.attempt(*options, name=name)
+        assert (synced.exit_code, synced.status) == (0, "success"), synced.stderr
+        return synced
+
+    def sync_with(self, observer, **options):
+        """Returns the outcome, or None if the observer crashed it."""
+        self.apply()
+        try:
+            return run_sync("shop", observer, **options)[1]
+        except Crash:
+            return None
+
+    def spawn(self, *arguments, program=(HEADRACE,)):
+        """A process of its own, whose control database is the one in the home."""
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        return subprocess.Popen([*program, *map(str, arguments)], text=True, **pipes)
+
+    def call(self, *arguments, **options):
+        with self.spawn(*arguments, **options) as process:
+            stdout, stderr = process.communicate(timeout=120)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def home_bytes(self):
+        return b"".join(path.read_bytes() for path in self.home.rglob("*") if path.is_file())

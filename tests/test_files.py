@@ -1,0 +1,207 @@
+"""Local files: which are read, and what a changed one does to its rows."""
+
+import gzip
+import os
+import shutil
+
+import pytest
+
+from headrace.engine.job import Step
+from tests.rig.project import At
+
+KEYED = {"t": {"pattern": "*.csv*", "primary_key": ["id"]}}
+KEYLESS = {"t": {"pattern": "*.csv*"}}
+
+
+def write(path, text, age=0):
+    path.write_text(text)
+    os.utime(path, (1_700_000_000 - age, 1_700_000_000 - age))
+
+
+def test_files_and_folders_become_tables(data, project, duck):
+    for name in (
+        "a.csv",
+        "b/1.csv",
+        "b/deep/2.CSV",
+        "c-1.csv",
+        ".hidden.csv",
+        "notes.txt",
+        "~$a.csv",
+    ):
+        (data / name).parent.mkdir(parents=True, exist_ok=True)
+        (data / name).write_text("v\n1\n")
+    project.connect(data, duck, {"*": {}, "grouped": {"pattern": "c-[0-9].csv"}}).sync()
+    assert {table: duck.rows(table, "_file, _line") for table in duck.tables()} == {
+        "a": [("a.csv", 1)],
+        "b": [("b/1.csv", 1), ("b/deep/2.CSV", 1)],
+        "grouped": [("c-1.csv", 1)],
+    }
+
+
+@pytest.mark.parametrize(("url", "tables"), [("a.csv", {"a"}), ("[ab]*.csv", {"a", "b"})])
+def test_the_url_may_be_a_file_or_a_glob(data, project, duck, url, tables):
+    for name in "abc":
+        (data / f"{name}.csv").write_text("v\n1\n")
+    project.connect(data / url, duck).sync()
+    assert duck.tables() == tables
+
+
+def test_a_new_file_lands_however_old_it_says_it_is(data, project, warehouse):
+    write(data / "b.csv", "id\n1\n")
+    project.connect(data, warehouse, KEYLESS).sync()
+    write(data / "a.csv", "id\n2\n", age=1000)
+    write(data / "c.csv", "id\n3\n")
+    assert project.sync().counts("t") == (2, 0, 0)
+
+
+def test_a_rewrite_that_keeps_size_and_time_is_seen(data, project, duck):
+    write(data / "a.csv", "id,v\n1,a\n")
+    project.connect(data, duck, KEYED).sync()
+    write(data / "a.csv", "id,v\n1,b\n")
+    assert project.sync().counts("t") == (0, 1, 0)
+
+
+@pytest.mark.parametrize("tables", [KEYED, KEYLESS], ids=["keyed", "keyless"])
+def test_a_file_that_shrinks_has_its_lost_rows_marked(data, project, warehouse, tables):
+    write(data / "a.csv", "id\n1\n2\n3\n4\n5\n")
+    write(data / "b.csv", "id\n6\n")
+    project.connect(data, warehouse, tables).sync()
+    before = warehouse.values("t", "_synced_at", "id = 5")
+    write(data / "a.csv", "id\n2\n4\n5\n")
+    assert project.sync().counts("t") == (0, 0, 2)
+    assert warehouse.deleted("t") == [(1,), (3,)]
+    assert warehouse.rows("t", "id, _line") == [(2, 1), (4, 2), (5, 3), (6, 1)]
+    assert warehouse.values("t", "_synced_at", "id = 5") == before
+
+
+def test_a_key_that_moves_to_another_file_stays_live(data, project, warehouse, small_commits):
+    write(data / "a.csv", "id\n1\n2\n")
+    project.connect(data, warehouse, KEYED).sync()
+    write(data / "a.csv", "id\n1\n")
+    write(data / "b.csv", "id\n2\n")
+    assert project.sync().counts("t") == (0, 0, 0)
+    assert warehouse.rows("t", "id, _file") == [(1, "a.csv"), (2, "b.csv")]
+
+
+def test_the_newest_file_wins_a_key_and_an_older_one_backs_it_up(data, project, warehouse):
+    write(data / "new.csv", "id,v\n1,new\n2,new\n")
+    project.connect(data, warehouse, KEYED).sync()
+    write(data / "old.csv", "id,v\n1,old\n", age=1000)
+    project.sync()
+    assert warehouse.values("t", "v") == ["new", "new"]
+    write(data / "new.csv", "id,v\n2,new\n")
+    assert project.sync().counts("t") == (0, 1, 0)
+    assert warehouse.rows("t", "id, v") == [(1, "old"), (2, "new")]
+
+
+def test_a_key_repeated_within_a_file_is_refused(data, project, warehouse):
+    write(data / "a.csv", "id,v\n1,a\n2,b\n1,c\n")
+    synced = project.connect(data, warehouse, KEYED).attempt()
+    assert (synced.exit_code, "Rows 1 and 3 of a.csv have the same key" in synced.error) == (
+        1,
+        True,
+    )
+    assert warehouse.tables() == set()
+
+
+def test_a_file_that_disappears_keeps_its_rows(data, project, duck):
+    write(data / "a.csv", "id\n1\n")
+    write(data / "b.csv", "id\n2\n")
+    project.connect(data, duck, KEYED).sync()
+    (data / "a.csv").unlink()
+    project.sync()
+    project.sync("--full")
+    assert duck.values("t", "id") == [1, 2]
+
+
+@pytest.mark.parametrize("mount_point_left", [True, False])
+def test_an_unmounted_folder_fails_and_deletes_nothing(data, project, duck, mount_point_left):
+    write(data / "t.csv", "id\n1\n")
+    project.connect(data, duck).sync()
+    shutil.rmtree(data)
+    if mount_point_left:
+        data.mkdir()
+    synced = project.attempt()
+    assert (synced.exit_code, "mount" in synced.error, duck.values("t", "id")) == (1, True, [1])
+
+
+def test_files_with_different_columns_share_a_table(data, project, warehouse):
+    write(data / "a.csv", "id,x\n1,a\n2,a\n", age=10)
+    project.connect(data, warehouse, KEYED).sync()
+    write(data / "b.csv", "y,id\nb,2\n")
+    project.sync()
+    assert warehouse.rows("t", "id, x, y") == [(1, "a", None), (2, None, "b")]
+    write(data / "a.csv", "id\n1\n", age=10)  # now no file has x
+    project.sync()
+    assert warehouse.rows("t", "id, x") == [(1, "a"), (2, None)]
+
+
+def test_a_file_table_can_be_given_a_key_later(data, project, warehouse):
+    write(data / "a.csv", "id,v\n1,a\n2,b\n")
+    project.connect(data, warehouse, KEYLESS).sync()
+    write(data / "a.csv", "id,v\n1,edited\n")
+    assert project.connect(data, warehouse, KEYED).sync().counts("t") == (0, 1, 1)
+    assert warehouse.rows("t", "id, v, _deleted", "TRUE") == [(1, "edited", False), (2, "b", True)]
+
+
+MANY = b"id,v\n" + b"".join(b"%d,%s\n" % (n, b"x" * 50) for n in range(10, 60_010))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("bad.csv", b'id,v\n7,"two\nlines"\n8,b,extra\n', "Line 4 has 3 fields"),
+        ("bad.csv", MANY + b"8\n", "Line 60,002 has 1 fields"),
+        ("bad.csv", MANY + b"8,caf\xe9\n", "Line 60,002 is not UTF-8"),
+        ("bad.csv", b'id,v\n7,"open\n8,b\n', "Line 2 has a quote that is not closed"),
+        ("bad.csv.gz", gzip.compress(MANY)[:-5000], "It breaks off at about line"),
+        ("bad.csv", b"", "It is empty"),
+        ("bad.csv", b"Report,\nid,v\n", "`header_row`"),
+        ("bad.csv", b"Id,v\n7,b\n", "no column `id` for the key. Did you mean `Id`?"),
+    ],
+    ids=["extra", "short", "encoding", "quote", "gzip", "empty", "title", "key"],
+)
+def test_a_broken_file_holds_alone_and_is_tried_again(data, project, duck, name, content, cause):
+    write(data / "a.csv", "id,v\n1,a\n")
+    (data / name).write_bytes(content)
+    (data / "z.csv").write_text("id,v\n2,b\n")
+    project.connect(data, duck, KEYED)
+    for _ in range(2):
+        synced = project.attempt()
+        assert (synced.exit_code, synced.status) == (1, "failed")
+        assert synced.error.startswith(f"t: {name}: ")
+        assert cause in synced.error
+        assert (duck.values("t", "id"), list(duck.columns("t"))) == ([1, 2], ["id", "v"])
+    mended = b"id,v\n7,mended\n"
+    (data / name).write_bytes(gzip.compress(mended) if name.endswith(".gz") else mended)
+    assert project.sync().counts("t") == (1, 0, 0)
+
+
+def test_deletions_wait_while_a_file_cannot_be_read(data, project, duck):
+    write(data / "a.csv", "id\n1\n2\n3\n")
+    project.connect(data, duck, KEYED).sync()
+    write(data / "a.csv", "id\n1\n")
+    write(data / "b.csv", "id\n2\n4,broken\n")
+    assert (project.attempt().exit_code, duck.deleted("t")) == (1, [])
+    write(data / "b.csv", "id\n2\n")
+    project.sync()
+    assert duck.deleted("t") == [(3,)]
+
+
+def test_a_file_that_changes_while_it_is_read_lands_nothing(data, project, duck):
+    write(data / "a.csv", "id\n1\n")
+    project.connect(data, duck, KEYED)
+    outcome = project.sync_with(At(1, lambda: write(data / "a.csv", "id\n1\n2\n"), Step.READ))
+    assert ("changed while it was read" in outcome.errors[0], duck.tables()) == (True, set())
+
+
+def test_a_cut_off_parquet_file_is_named(data, project, duck):
+    (data / "t.parquet").write_bytes(b"PAR1 and no more")
+    assert (
+        "t.parquet: It is not a whole Parquet file" in project.connect(data, duck).attempt().error
+    )
+
+
+def test_a_pattern_that_matches_nothing_is_an_error(data, project, duck):
+    write(data / "a.txt", "id\n1\n")
+    assert "matches `*.csv*`" in project.connect(data, duck, KEYED).attempt().error
