@@ -67,7 +67,8 @@ class Round:
         for method in ("compare", "cursor"):
             self.measure(f"No change, by {method}", method, read)
         self.source.sql(f"""
-            UPDATE orders SET quantity = quantity + 1, updated_at = now() WHERE id % 100 = {number}""")
+            UPDATE orders SET quantity = quantity + 1, updated_at = now()
+            WHERE id % 100 = {number}""")
         self.source.sql("VACUUM orders")
         for method in ("compare", "cursor"):
             self.measure(f"1% changed, by {method}", method, read)
@@ -147,9 +148,8 @@ def report(timings: dict[str, list[Timing]]) -> None:
     for work, rounds in timings.items():
         floor, seconds, cold, _ = map(statistics.median, zip(*rounds, strict=True))
         peak = max(timing.megabytes for timing in rounds)
-        print(
-            f"| {work} | {floor:.2f} | {seconds:.2f} | {seconds / floor:.2f} | {cold:.2f} | {peak:.0f} |"
-        )
+        figures = " | ".join(f"{figure:.2f}" for figure in (floor, seconds, seconds / floor, cold))
+        print(f"| {work} | {figures} | {peak:.0f} |")
 
 
 def main() -> None:

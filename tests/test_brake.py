@@ -2,11 +2,15 @@
 
 import pytest
 
+from headrace.engine.job import Step
+from tests.rig.project import At, crash
+
 
 @pytest.fixture
 def filled(source, project, warehouse):
     source.sql(
-        "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 1000), 0"
+        """CREATE TABLE t (id int PRIMARY KEY, v int);
+        INSERT INTO t SELECT generate_series(1, 1000), 0"""
     )
     project.connect(source, warehouse, config={"range_rows": 300}).sync()
 
@@ -80,3 +84,9 @@ def test_editing_every_row_of_a_keyless_table_is_no_loss(source, project, duck):
     project.connect(source, duck).sync()
     source.sql("UPDATE t SET v = -v")
     assert project.sync().counts("t") == (200, 0, 200)
+
+
+def test_a_crash_does_not_release_the_brake(source, project, filled, small_commits):
+    source.sql("TRUNCATE t; INSERT INTO t SELECT generate_series(-3000, -1)")
+    assert project.sync_with(At(6, crash, Step.COMMITTED)) is None
+    assert_held(project, 1000)

@@ -147,13 +147,16 @@ def test_ranges_split_as_a_table_grows_and_close_as_it_drains(
         ("uuid", [f"{digit * 8}-0000-0000-0000-000000000000" for digit in "0f7a3"]),
         ("bytea", ["\\x00", "\\xff", "\\x0001", "\\x", "\\x7f"]),
         ("timestamptz", ["infinity", "2024-01-01 00:00:00.5+02", "1970-01-01", "2000-01-01"]),
+        ("pair", ["(1,a)", "(1,b)", "(0,z)", "(10,)"]),
+        ("grade", ["z", "a", "m"]),
         ("char(3)", ["a", "ab", "b", "abc"]),
         ("real", ["0.1", "0.2", "1e10", "-7"]),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_any_kind_of_key_is_ranged_by_the_source(source, project, warehouse, type_, keys):
-    source.sql(f"CREATE TABLE t (k {type_} PRIMARY KEY, n int)")
+    source.sql(f"""CREATE TYPE pair AS (a int, b text); CREATE TYPE letter AS ENUM ('z', 'm', 'a');
+        CREATE DOMAIN grade AS letter; CREATE TABLE t (k {type_} PRIMARY KEY, n int)""")
     for number, key in enumerate(keys):
         source.sql("INSERT INTO t VALUES (%s, %s)", key, number)
     project.connect(source, warehouse, config={"range_rows": 2})
@@ -221,7 +224,8 @@ def test_a_partitioned_table_lands_as_one(source, project, warehouse):
 
 
 def test_a_table_swapped_for_another_is_read_again(source, project, warehouse):
-    source.sql("""CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE t_new (LIKE t INCLUDING ALL);
+    source.sql("""CREATE TABLE t (id int PRIMARY KEY, v text);
+        CREATE TABLE t_new (LIKE t INCLUDING ALL);
         INSERT INTO t VALUES (1, 'old'); INSERT INTO t_new VALUES (1, 'new')""")  # the same xmin
     project.connect(source, warehouse, {"t": {}}).sync()
     source.sql("DROP TABLE t; ALTER TABLE t_new RENAME TO t")
@@ -241,3 +245,23 @@ def test_a_large_table_takes_turns_with_its_neighbours(source, project, duck, sm
         CREATE TABLE b AS SELECT 1 AS id""")
     project.connect(source, duck, config={"range_rows": 5}).sync_with(At(2, crash, Step.COMMITTED))
     assert (len(duck.rows("a", "id")), duck.values("b", "id")) == (5, [1])
+
+
+def test_an_index_in_another_order_deletes_nothing(source, project, duck):
+    source.sql("""CREATE TABLE t (a int NOT NULL, b int NOT NULL);
+        INSERT INTO t SELECT n, n * 7 % 41 FROM generate_series(1, 40) n""")
+    project.connect(
+        source, duck, {"t": {"primary_key": ["a", "b"]}}, config={"range_rows": 1}
+    ).sync()
+    source.sql("CREATE UNIQUE INDEX ON t (b, a)")
+    assert project.sync().counts("t") == (0, 0, 0)
+
+
+@pytest.mark.parametrize("choice", [{}, {"cursor": "id"}], ids=["compare", "cursor"])
+def test_a_view_that_never_reads_the_same_lands_each_row_once(source, project, duck, choice):
+    source.sql("""CREATE TABLE base AS SELECT 1 AS id;
+        CREATE VIEW t AS SELECT id, CASE WHEN id > 1 THEN random() END AS noise FROM base""")
+    project.connect(source, duck, {"t": choice | {"primary_key": "id"}}).sync()
+    source.sql("INSERT INTO base VALUES (2)")
+    project.sync()
+    assert duck.values("t", "id") == [1, 2]

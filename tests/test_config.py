@@ -77,7 +77,9 @@ def test_a_mistake_is_told_with_its_line_and_key(project, apply, old, new, said)
     assert not Destination.objects.exists()
 
 
-@pytest.mark.parametrize("typed", ["*MARKER", "!MARKER", '"MARKER', "a, MARKER", "[MARKER]"])
+@pytest.mark.parametrize(
+    "typed", ["*M-MARKER", "*MARKER", "!MARKER", '"MARKER', "a, MARKER", "[MARKER]"]
+)
 def test_a_mistyped_password_is_not_echoed(apply, typed):
     result = apply(f"destinations:\n  d: {{service: postgres, config: {{password: {typed} }}}}")
     assert (result.exit_code, "MARKER" in result.output) == (2, False)

@@ -136,3 +136,16 @@ def test_a_row_longer_than_a_read_block_lands(data, project, duck):
     (data / "t.csv").write_text(f"id,v\n{rows}-1,{'x' * 5_000_000}\n")
     assert project.connect(data, duck).sync().counts("t") == (30_001, 0, 0)
     assert duck.values("t", "length(v)", "id = -1") == [5_000_000]
+
+
+def test_an_empty_first_row_is_no_header_and_thousands_are_no_fractions(data, project, duck):
+    (data / "t.csv").write_text(";\namount;share\n1.234;1.234\n12.500;0.5\n")
+    project.connect(data, duck).sync()
+    assert duck.rows("t", "amount, share") == [("1.234", Decimal("1.234")), ("12.500", 0.5)]
+
+
+def test_quotes_can_be_plain_characters(data, project, duck):
+    (data / "t.tsv").write_text('id\tname\n1\t"Best" pizza\n')
+    assert "set `quoted: false`" in project.connect(data, duck).attempt().error
+    project.connect(data, duck, {"t": {"quoted": False}}).sync()
+    assert duck.values("t", "name") == ['"Best" pizza']

@@ -205,3 +205,33 @@ def test_a_view_that_cannot_take_the_new_type_holds_the_table(source, project, p
     synced = project.attempt()
     assert (synced.exit_code, "view public.total" in synced.error) == (1, True)
     assert pg.sql("TABLE total") == [(1,)]
+
+
+def test_a_nan_does_not_narrow_a_column_that_had_widened(source, project, warehouse):
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, v numeric(10,4)); INSERT INTO t VALUES (1, 1.2345)"
+    )
+    project.connect(source, warehouse).sync()
+    for change in (
+        "DELETE FROM t; ALTER TABLE t ALTER v TYPE numeric(5,2)",
+        "INSERT INTO t VALUES (2, 'NaN')",
+    ):
+        source.sql(change)
+        project.sync()
+    assert warehouse.deleted("t", "v") == [(Decimal("1.2345"),)]
+
+
+def test_a_renamed_key_still_finds_its_rows(source, project, warehouse, landed):
+    project.connect(source, warehouse)
+    source.sql("ALTER TABLE t RENAME id TO number; UPDATE t SET a = 'two', c = 20")
+    assert project.sync().counts("t") == (0, 2, 0)
+    assert warehouse.rows("t", "id, number", "TRUE") == [(1, 1), (2, 2), (3, None)]
+
+
+def test_an_earlier_key_leaves_no_index_in_the_way(source, project, pg):
+    source.sql("CREATE TABLE t (id int, code text); INSERT INTO t VALUES (1, 'a')")
+    project.connect(source, pg, {"t": {"primary_key": "code"}}).sync()
+    source.sql(
+        "INSERT INTO t SELECT 2, string_agg(md5(n::text), '') FROM generate_series(1, 200) n"
+    )
+    assert project.connect(source, pg, {"t": {"primary_key": "id"}}).sync().counts("t") == (1, 0, 0)

@@ -4,6 +4,8 @@ import gzip
 import os
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from headrace.engine.job import Step
@@ -96,12 +98,13 @@ def test_the_newest_file_wins_a_key_and_an_older_one_backs_it_up(data, project, 
 
 def test_a_key_repeated_within_a_file_is_refused(data, project, warehouse):
     write(data / "a.csv", "id,v\n1,a\n2,b\n1,c\n")
+    write(data / "b.csv", "id,v\n3,d\n")
     synced = project.connect(data, warehouse, KEYED).attempt()
-    assert (synced.exit_code, "Rows 1 and 3 of a.csv have the same key" in synced.error) == (
+    assert (synced.exit_code, "a.csv: Rows 1 and 3 have the same key" in synced.error) == (
         1,
         True,
     )
-    assert warehouse.tables() == set()
+    assert warehouse.values("t", "id") == [3]
 
 
 def test_a_file_that_disappears_keeps_its_rows(data, project, duck):
@@ -157,9 +160,24 @@ MANY = b"id,v\n" + b"".join(b"%d,%s\n" % (n, b"x" * 50) for n in range(10, 60_01
         ("bad.csv.gz", gzip.compress(MANY)[:-5000], "It breaks off at about line"),
         ("bad.csv", b"", "It is empty"),
         ("bad.csv", b"Report,\nid,v\n", "`header_row`"),
-        ("bad.csv", b"Id,v\n7,b\n", "no column `id` for the key. Did you mean `Id`?"),
+        ("bad.csv", b"ids,v\n7,b\n", "no column `id` for the key. Did you mean `ids`?"),
+        ("bad.csv", b'id,v\n7,"Big\n8,b\n9,"Little\n', "Line 2 has a quote that is not closed"),
+        ("bad.csv", MANY + b'7,"say \\"hi\\""\n', "Line 60,002 has a quote"),
+        ("bad.csv", b"id;v, eur\n7;2,5\n", "Its delimiter may be ',' or ';'. Set `delimiter`."),
     ],
-    ids=["extra", "short", "encoding", "quote", "gzip", "empty", "title", "key"],
+    ids=[
+        "extra",
+        "short",
+        "encoding",
+        "quote",
+        "gzip",
+        "empty",
+        "title",
+        "key",
+        "stray",
+        "escape",
+        "tie",
+    ],
 )
 def test_a_broken_file_holds_alone_and_is_tried_again(data, project, duck, name, content, cause):
     write(data / "a.csv", "id,v\n1,a\n")
@@ -204,4 +222,34 @@ def test_a_cut_off_parquet_file_is_named(data, project, duck):
 
 def test_a_pattern_that_matches_nothing_is_an_error(data, project, duck):
     write(data / "a.txt", "id\n1\n")
-    assert "matches `*.csv*`" in project.connect(data, duck, KEYED).attempt().error
+    assert "No CSV or Parquet file was found" in project.connect(data, duck, KEYED).attempt().error
+
+
+def test_links_pipes_and_lake_tables_double_no_rows(data, project, duck):
+    for folder in ("t/2024", "lake/_delta_log"):
+        (data / folder).mkdir(parents=True)
+    write(data / "t/2024/a.csv", "id\n1\n")
+    pq.write_table(pa.table({"id": [1]}), data / "lake/part-0.parquet")
+    (data / "t/latest").symlink_to("2024")
+    (data / "t/2024/loop").symlink_to("..")
+    os.mkfifo(data / "t/pipe.csv")
+    synced = project.connect(data, duck).attempt()
+    assert synced.error.startswith("lake: lake/part-0.parquet: It is part of the lake table")
+    assert (duck.tables(), duck.values("t", "id")) == ({"t"}, [1])
+
+
+def test_csv_and_parquet_share_a_table_whatever_the_case_of_their_headers(data, project, warehouse):
+    pq.write_table(pa.table({"ID": [1], "Total": [5]}), data / "a.parquet")
+    (data / "b.csv").write_text("id,total\n2,NA\n3,7\n")
+    project.connect(data, warehouse, {"t": {"pattern": "*", "primary_key": "id"}}).sync()
+    assert list(warehouse.columns("t")) == ["id", "total"]
+    assert warehouse.rows("t", "id, total") == [(1, 5), (2, None), (3, 7)]
+
+
+@pytest.mark.parametrize("keys", [["1", "1.1", "1.10"], ["1", "NA", "NULL"]])
+def test_keys_that_differ_only_as_text_stay_apart(data, project, duck, keys):
+    project.connect(data, duck, KEYED)
+    for key in keys:
+        write(data / f"{key}.csv", f"id\n{key}\n")
+        project.sync()
+    assert duck.values("t", "id") == keys

@@ -27,7 +27,8 @@ def everything_written(project, warehouse):
 @pytest.fixture
 def people(source):
     source.sql(f"""CREATE TABLE t (id int PRIMARY KEY, email text, ssn text, age int);
-        INSERT INTO t SELECT n, '{MARKER}-mail' || n, '{MARKER}-ssn' || n, n FROM generate_series(1, 3) n;
+        INSERT INTO t SELECT n, '{MARKER}-mail' || n, '{MARKER}-ssn' || n, n
+        FROM generate_series(1, 3) n;
         INSERT INTO t VALUES (4, NULL, NULL, 4)""")
     return source
 
@@ -102,7 +103,7 @@ def test_a_patterns_rules_reach_a_table_with_its_own_entry(people, project, duck
     [
         ({"t": {"columns": {"emial": "hash"}}}, "matches no column. Did you mean `email`?"),
         ({"*": {"columns": {"emial": "hash"}}}, "matches no column. Did you mean `email`?"),
-        ({"*": {}, "tt": {"columns": RULES}}, "matches no table. Did you mean `t`?"),
+        ({"*": {}, "tt": {"columns": RULES}}, "matches nothing in the source. Did you mean `t`?"),
         ({"t": {"primary_key": ["id", "ssn"], "columns": RULES}}, "`ssn` is part of the key"),
     ],
     ids=["column", "pattern", "table", "key"],
@@ -121,7 +122,7 @@ def test_a_protected_column_that_is_renamed_does_not_land_in_clear(people, proje
     assert "the rule `ssn`" in project.sync().warnings[0]
     people.sql("ALTER TABLE t RENAME email TO contact")
     synced = project.attempt()
-    assert (synced.exit_code, "`contact` is new" in synced.error) == (2, True)
+    assert (synced.exit_code, "`email` is now called `contact`" in synced.error) == (2, True)
     project.connect(people, duck, {"t": {"columns": RULES | {"contact": "hash"}}}).sync()
     assert (len(duck.rows("t", "id", "contact = email")), MARKER in duck.dump()) == (3, False)
 
@@ -187,3 +188,67 @@ def test_a_late_rule_clears_the_keys_of_held_deletions(people, project, warehous
     project.connect(people, warehouse, {"t": choice | {"columns": RULES}})
     assert project.attempt("--yes").tables["t"]["held"] == 4
     assert MARKER not in warehouse.dump()
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "ALTER TABLE t RENAME ssn TO ssn_old; ALTER TABLE t ADD ssn bytea",
+        "ALTER TABLE t RENAME TO t_old; CREATE TABLE t (LIKE t_old INCLUDING ALL)",
+        "CREATE TABLE backup AS TABLE t",
+    ],
+)
+def test_a_migration_does_not_uncover_protected_values(people, project, duck, migration):
+    project.connect(people, duck, {"*": {}, "t": {"columns": RULES}}).sync()
+    people.sql(migration)
+    assert (project.attempt().exit_code, MARKER in duck.dump()) == (2, False)
+
+
+@pytest.mark.parametrize("odd", [f"id,social\n2,{MARKER}\n", f"2,{MARKER}\n3,{MARKER}\n"])
+def test_a_file_that_lacks_the_protected_header_holds_alone(data, project, duck, odd):
+    (data / "t").mkdir()
+    for name, text in (("1", "id,ssn\n1,x\n"), ("2", odd), ("3", "id,ssn\n4,x\n")):
+        (data / "t" / f"{name}.csv").write_text(text)
+    synced = project.connect(data, duck, {"t": {"columns": {"ssn": "block"}}}).attempt()
+    assert synced.error.startswith("t: t/2.csv: The column of the rule `ssn` is missing")
+    assert duck.values("t", "id") == [1, 4]
+    assert MARKER not in f"{synced} {everything_written(project, duck)}"
+
+
+def test_a_file_that_slips_its_pattern_does_not_land_in_clear(data, project, duck):
+    (data / "people_1.csv").write_text("id,ssn\n1,x\n")
+    (data / "other.csv").write_text("id\n1\n")
+    people = {"pattern": "people_*.csv", "columns": {"ssn": "block"}}
+    project.connect(data, duck, {"*": {}, "people": people}).sync()
+    (data / "People_2.csv").write_text(f"id,ssn\n2,{MARKER}\n")
+    assert (project.attempt().exit_code, MARKER in duck.dump()) == (2, False)
+    project.connect(data, duck, {"*": {"columns": {"ssn": "block"}}, "people": people}).sync()
+    assert (len(duck.tables()), MARKER in duck.dump()) == (3, False)
+
+
+def test_apply_checks_a_rule_against_the_files(data, project, duck):
+    (data / "t.csv").write_text("ssn\nx\n")
+    project.connect(data, duck, {"t": {"columns": {"snn": "block"}}})
+    assert project.run("apply", project.file).exit_code == 2
+
+
+def test_a_late_rule_clears_a_columns_earlier_name_and_the_files_free_space(source, project, duck):
+    source.sql(
+        "CREATE TABLE t AS SELECT n AS id, md5(n::text) AS mail FROM generate_series(1, 3) n"
+    )
+    project.connect(source, duck).sync()
+    source.sql("ALTER TABLE t RENAME mail TO email")
+    project.sync()
+    [(clear,)] = source.sql("SELECT email FROM t WHERE id = 2")
+    assert clear.encode() in duck.path.read_bytes()
+    project.connect(source, duck, {"t": {"columns": {"email": "hash"}}}).sync("--yes")
+    assert duck.rows("t", "mail, email", "id = 2") == [(digest(clear), digest(clear))]
+    assert clear.encode() not in duck.path.read_bytes()
+
+
+def test_a_key_that_was_blocked_for_a_while_doubles_no_rows(people, project, warehouse):
+    project.connect(people, warehouse).sync()
+    off = {"enabled": False, "columns": {"id": "block"}}
+    project.connect(people, warehouse, {"t": off}).sync("--yes")
+    project.connect(people, warehouse).sync()
+    assert warehouse.values("t", "id", "TRUE") == [1, 2, 3, 4]

@@ -18,6 +18,8 @@ from headrace.engine.job import Step
 from tests.rig.project import At, crash
 
 DYING = (sys.executable, "-m", "tests.rig.dying_sync")
+CUT_OFF = """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()"""
 
 
 @pytest.fixture
@@ -79,8 +81,7 @@ def test_a_full_read_that_dies_halfway_deletes_nothing(
     source.sql("INSERT INTO t SELECT n, 0 FROM generate_series(6, 30) n")
     project.sync()
     source.sql("DELETE FROM t WHERE id IN (1, 30)")
-    cut = f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = '{source.name}' AND pid <> pg_backend_pid()"
-    outcome = project.sync_with(At(2, lambda: source.sql(cut), Step.READ), full=True)
+    outcome = project.sync_with(At(2, lambda: source.sql(CUT_OFF), Step.READ), full=True)
     assert (outcome.status, warehouse.deleted("t")) == ("failed", [])
     assert project.sync().counts("t") == (0, 0, 2)
     shop()
@@ -140,7 +141,8 @@ def test_seeing_less_of_the_source_fails_and_deletes_nothing(source, project, du
 
 
 def test_what_was_never_granted_is_left_out_and_named(source, project, duck):
-    source.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, secret int); CREATE TABLE closed (id int);
+    source.sql("""CREATE TABLE t (id int PRIMARY KEY, v int, secret int);
+        CREATE TABLE closed (id int);
         INSERT INTO t VALUES (1, 1, 1)""")
     project.connect(source, duck, config=source.role("GRANT SELECT (id, v) ON t TO {}")).sync()
     source.sql("UPDATE t SET v = 2")
@@ -202,8 +204,7 @@ def test_one_failing_table_leaves_the_others_current(source, project, warehouse)
 
 def test_a_destination_cut_off_in_mid_commit_fails_and_recovers(source, project, pg):
     source.sql("CREATE TABLE t AS SELECT 1 AS v")
-    cut = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-    outcome = project.connect(source, pg).sync_with(At(1, lambda: pg.sql(cut), Step.APPLIED))
+    outcome = project.connect(source, pg).sync_with(At(1, lambda: pg.sql(CUT_OFF), Step.APPLIED))
     assert (outcome.status, pg.tables()) == ("failed", set())
     assert project.sync().counts("t") == (1, 0, 0)
 

@@ -66,7 +66,7 @@ def test_the_guides_script_makes_a_role_that_can_sync(source, table, project, du
 @pytest.mark.parametrize(
     ("tables", "said"),
     [
-        ({"tt": {}}, "`tt` under `tables` matches no table. Did you mean `t`?"),
+        ({"tt": {}}, "`tt` under `tables` matches nothing in the source. Did you mean `t`?"),
         ({"t": {"cursor": "vv"}}, "`cursor` names `vv`, which is not a column. Did you mean `v`?"),
         ({"t": {"primary_key": ["Id"]}}, "`primary_key` names `Id`, which is not a column."),
     ],
@@ -147,3 +147,9 @@ def test_tls_is_verified(tls_only, project, duck, settings, trusted, said):
 def test_tls_is_required_beyond_loopback(host, mode):
     with PostgresServer(host=host, database="d", user="u").dsn() as dsn:  # connects to nothing
         assert f"sslmode={mode} " in dsn
+
+
+def test_a_duckdb_path_must_not_be_another_kind_of_file(source, table, project, duck):
+    duck.__init__(project.folder / "old.csv")
+    duck.path.write_text("a\n1\n")
+    assert "DuckDB cannot open" in project.connect(source, duck).attempt().error

@@ -66,6 +66,7 @@ BUILT_IN = {
     "int2vector": ("text", "1 2", "1 2"),
     "int8[]": ("json", "{9007199254740993}", "[9007199254740993]"),
     "text[][]": ("json", "{{NULL}}", "[[null]]"),
+    "json[]": ("json", '{"{\\"a\\":1,\\"a\\":2}"}', '[{"a":1,"a":2}]'),
     "int4[]": ("json", "[0:0]={1}", '"[0:0]={1}"'),
     "mood": ("text", "sad", "sad"),
     "mood[]": ("json", "{sad}", '["sad"]'),
@@ -96,7 +97,8 @@ def test_every_built_in_type_arrives(source, project, warehouse, key):
     columns = ", ".join(f"{name} {type_}" for name, type_ in zip(names, BUILT_IN, strict=True))
     source.sql(f"""CREATE TYPE mood AS ENUM ('sad'); CREATE TYPE pair AS (a int, b text);
         CREATE DOMAIN price AS numeric(5,2); CREATE DOMAIN list AS int[];
-        CREATE TABLE t (id int {key}, {columns}, bytes bytea, pair pair); INSERT INTO t VALUES (2)""")
+        CREATE TABLE t (id int {key}, {columns}, bytes bytea, pair pair);
+        INSERT INTO t VALUES (2)""")
     literals = [literal for _, literal, _ in BUILT_IN.values()]
     source.sql("INSERT INTO t VALUES %s", (1, *literals, b"\0\xff", "(1,)"))
     project.connect(source, warehouse).sync()

@@ -1,6 +1,8 @@
 """Local CSV and Parquet files as a source."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,7 +13,6 @@ from headrace.contract import (
     Complete,
     Context,
     Failed,
-    FixData,
     FixSettings,
     HeadraceError,
     Message,
@@ -22,7 +23,6 @@ from headrace.contract import (
     Table,
     TryAgain,
     checked,
-    did_you_mean,
     fingerprint,
 )
 from headrace_connectors.files.csv_file import CsvFile
@@ -31,6 +31,7 @@ from headrace_connectors.files.parquet_file import ParquetFile
 from headrace_connectors.files.settings import FileOptions, FilesSettings
 
 _FORMATS: dict[str, type[CsvFile | ParquetFile]] = {"csv": CsvFile, "parquet": ParquetFile}
+_LAKE_MARKERS = ("_delta_log", ".hoodie")
 
 
 class Files(Source):
@@ -40,7 +41,7 @@ class Files(Source):
     tables: Mapping[str, FileOptions]
 
     def check(self) -> Iterator[Check]:
-        return checked({"List the files": self.discover})
+        return checked({"Find files": self._require_files})
 
     def discover(self) -> list[Table]:
         patterns = {name: table.pattern for name, table in self.tables.items() if table.pattern}
@@ -57,12 +58,16 @@ class Files(Source):
     ) -> Iterator[Message]:
         for selection in selections:
             table = selection.table.id
-            files, options = self._files[table], self._options(table)
-            if files or table in states:
-                yield from _TableOfFiles(selection, options, states.get(table)).read(files, context)
-            else:
-                cause = f"No file in {self.settings.url} matches `{options.pattern}`."
-                yield Failed(table, FixSettings(cause, "Check `pattern`."))
+            reader = _TableOfFiles(selection, self._options(table), states.get(table), context)
+            yield from reader.read(self._files[table])
+
+    def _require_files(self) -> None:
+        if not self.discover():
+            raise FixSettings(
+                f"No CSV or Parquet file was found at {self.settings.url}.",
+                "Check `url` and each `pattern`. A file with another extension needs a table with "
+                "a `pattern` and a `format`.",
+            )
 
     def _options(self, table: str) -> FileOptions:
         entries = [entry for entry in self.tables if glob_matches(entry, table)]
@@ -77,7 +82,10 @@ class _Known(NamedTuple):
 
 
 class _TableOfFiles:
-    def __init__(self, selection: Selection, options: FileOptions, state: State | None) -> None:
+    def __init__(
+        self, selection: Selection, options: FileOptions, state: State | None, context: Context
+    ) -> None:
+        self._wanted = partial(context.wants, selection.table.id)
         self._table = selection.table.id
         self._key = selection.key
         self._options = options
@@ -87,7 +95,7 @@ class _TableOfFiles:
         self._headers: dict[str, list[str]] = dict((state or {}).get("headers", {}))
         self._now: dict[str, _Known] = {}
 
-    def read(self, files: list[File], context: Context) -> Iterator[Message]:
+    def read(self, files: list[File]) -> Iterator[Message]:
         """Oldest first, so that the newest file has the last word on a key."""
         for file in files:
             try:
@@ -107,7 +115,7 @@ class _TableOfFiles:
         readable.sort(key=lambda file: (self._now[file.name].stamp[0], file.name))
         outranked = False
         for place, file in enumerate(readable):
-            if self._known.get(file.name) == self._now[file.name] or not context.wants(self._table):
+            if self._known.get(file.name) == self._now[file.name] or not self._wanted(file.name):
                 continue
             if (yield from self._send(file, columns)):
                 self._known[file.name] = self._now[file.name]
@@ -124,12 +132,6 @@ class _TableOfFiles:
         if known and known.stamp == stamp:
             return known
         columns = self._open(file).columns
-        for name in self._key:
-            if columns and name not in columns:
-                raise FixData(
-                    f"It has no column `{name}` for the key.{did_you_mean(name, columns)}",
-                    "Correct the file, or `primary_key`.",
-                )
         self._headers[fingerprint(columns)] = columns
         return _Known(stamp, fingerprint(columns))
 
@@ -143,6 +145,8 @@ class _TableOfFiles:
                     batch = batch.append_column(name, pa.nulls(batch.num_rows))
                 yield Rows(self._table, batch, file.name, line)
                 line += batch.num_rows
+                if not self._wanted(file.name):
+                    return False
             if file.stamp() != self._now[file.name].stamp:
                 raise TryAgain("It changed while it was read.", "The next sync reads it again.")
         except Exception as error:
@@ -152,12 +156,21 @@ class _TableOfFiles:
         return True
 
     def _open(self, file: File) -> CsvFile | ParquetFile:
+        if lake := next(
+            filter(
+                Path.is_dir,
+                (folder / marker for folder in file.path.parents for marker in _LAKE_MARKERS),
+            ),
+            None,
+        ):
+            raise FixSettings(
+                f"It is part of the lake table at {lake.parent}, whose files hold old rows too.",
+                "Leave this table out.",
+            )
         format_ = self._options.format or file.format
         if format_ is None:
             raise FixSettings("Its name does not say what kind of file it is.", "Set `format`.")
         return _FORMATS[format_](file.path, self._options)
 
     def _failure(self, file: File, raised: Exception) -> Failed:
-        error = HeadraceError.of(raised)
-        named = type(error)(f"{file.name}: {error.cause}", error.cure, detail=error.detail)
-        return Failed(self._table, named, file.name)
+        return Failed(self._table, HeadraceError.of(raised).about(file.name), file.name)

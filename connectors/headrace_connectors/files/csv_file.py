@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import secrets
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,6 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from headrace.contract import FixData, field, types
+from headrace.contract.values import matches
+from headrace_connectors.files.quotes import StrictQuotes
 from headrace_connectors.files.settings import FileOptions
 
 MAX_COLUMNS = 1_500
@@ -34,14 +35,19 @@ class CsvFile:
         self._skipped = (options.header_row or 1) - 1
         with self._lines() as lines:
             sample = list(islice(lines, _SAMPLE_LINES))
+        self._quoted = options.quoted
         self._delimiter = (options.delimiter or _delimiter(sample)).replace("\\t", "\t")
         with self._records() as records:
-            header = next((record for _, record in records), None)
+            header = next((record for _, record in records if any(record)), None)
         if header is None:
-            raise FixData("It is empty.", "To say that there are no rows, leave the header in it.")
+            raise FixData(
+                f"It ends before line {options.header_row}." if self._skipped else "It is empty.",
+                "To say that there are no rows, leave the header in it.",
+            )
         if len(header) > MAX_COLUMNS:
             raise FixData(f"It has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}.")
-        if options.header_row is None and header[0] and len(header) > 1 and not any(header[1:]):
+        lone_name = sum(map(bool, header)) == 1 and len(header) > (1 if header[0] else 2)
+        if lone_name and options.header_row is None:
             raise FixData(
                 "Its first line looks like a title, not like the names of the columns.",
                 "Set `header_row` to the number of the line that has them.",
@@ -56,14 +62,16 @@ class CsvFile:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one, so that a file with no rows still has its columns."""
-        sent = 0
+        done = 1  # the header
         for block_bytes in (_BLOCK_BYTES, MAX_ROW_BYTES):
+            passed = 0
             try:
-                for batch in self._parse(block_bytes, skip=sent):
-                    sent += batch.num_rows
-                    yield self._labelled(_without_empty_rows(batch))
+                for batch in map(_without_empty_rows, self._parse(block_bytes)):
+                    yield self._labelled(batch[max(0, done - passed) :])
+                    passed += batch.num_rows
+                    done = max(done, passed)
                 return
-            except (pa.ArrowException, OSError, UnicodeError) as error:
+            except (pa.ArrowException, OSError, ValueError) as error:
                 if "straddl" not in str(error):  # Arrow's word for a row longer than a block
                     break
         # Arrow's errors quote the row and name no line, so look again the slow way.
@@ -80,26 +88,34 @@ class CsvFile:
 
     def _labelled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         fields = [
-            field(name, types.TEXT if self._quotes_sparingly and _has_empty_text(values) else None)
+            field(name, types.TEXT if self._must_stay_text(values) else None)
             for name, values in zip(self.columns, batch.columns, strict=True)
         ]
         return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
 
-    def _parse(self, block_bytes: int, skip: int) -> Iterator[pa.RecordBatch]:
-        # Arrow lets a quote that is never closed swallow the rest of the file. A last row of our
-        # own shows whether the end was reached.
-        end = secrets.token_hex(8)
-        ending = f"\n{end}{self._delimiter * (len(self.columns) - 1)}\n".encode()
-        skip, ended = skip + 1, False
+    def _must_stay_text(self, values: pa.Array) -> bool:
+        if self._quotes_sparingly and pc.min(pc.binary_length(values)).as_py() == 0:
+            return True
+        # Where semicolons are the custom, 1.234 is more likely a thousand than a fraction.
+        return self._delimiter == ";" and bool(
+            matches(values, r"-?[1-9]\d{0,2}\.\d{3}").true_count
+            and not matches(values, r"-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))").true_count
+        )
+
+    def _parse(self, block_bytes: int) -> Iterator[pa.RecordBatch]:
         with pa.input_stream(self._path) as stream:
             if self._charset != "utf-8":
                 stream = pa.transcoding_input_stream(stream, self._charset, "utf-8")
             reader = pyarrow.csv.open_csv(
-                _Followed(stream, ending),
+                StrictQuotes(stream, self._delimiter) if self._quoted else stream,
                 pyarrow.csv.ReadOptions(
                     column_names=self.columns, skip_rows=self._skipped, block_size=block_bytes
                 ),
-                pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    quote_char=self._quoted and '"',
+                    newlines_in_values=True,
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(self.columns, pa.string()),
                     null_values=[""],
@@ -108,13 +124,7 @@ class CsvFile:
                 ),
             )
             with closing(reader):
-                for batch in reader:
-                    ended = batch.num_rows > 0 and batch[0][-1].as_py() == end
-                    rows = batch[: batch.num_rows - ended][skip:]
-                    skip = max(0, skip - batch.num_rows)
-                    yield rows
-        if not ended:
-            raise pa.ArrowInvalid("a quote is never closed")
+                yield from reader
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
@@ -148,7 +158,12 @@ class CsvFile:
         """Each with the line on which it starts."""
 
         def numbered(lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
-            reader = csv.reader(lines, delimiter=self._delimiter, strict=True)
+            reader = csv.reader(
+                lines,
+                delimiter=self._delimiter,
+                strict=True,
+                quotechar='"' if self._quoted else None,
+            )
             start = self._skipped + 1
             try:
                 for record in reader:
@@ -157,43 +172,28 @@ class CsvFile:
                     start = self._skipped + reader.line_num + 1
             except csv.Error:
                 raise FixData(
-                    f"Line {start:,} has a quote that is not closed, or a value over "
-                    f"{MAX_ROW_BYTES >> 20} MB.",
-                    'Correct the line. A quote inside a quoted value is written twice: "".',
+                    f"Line {start:,} has a quote that is not closed where its value ends, or a "
+                    f"value over {MAX_ROW_BYTES >> 20} MB.",
+                    "Correct the line: a quote inside a quoted value is written twice. "
+                    "If quotes mean nothing in this file, set `quoted: false`.",
                 ) from None
 
         with self._lines() as lines:
             yield numbered(lines)
 
 
-class _Followed(io.RawIOBase):
-    """A stream, and then `ending`."""
-
-    def __init__(self, stream: pa.NativeFile, ending: bytes) -> None:
-        self._stream = stream
-        self._ending = ending
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        block: bytes = self._stream.read(size)
-        if len(block) < size:
-            room = size - len(block)
-            block, self._ending = block + self._ending[:room], self._ending[room:]
-        return block
-
-
 def _delimiter(sample: list[str]) -> str:
     """The one that splits the header, and the most lines into as many fields as each other."""
 
-    def merit(delimiter: str) -> tuple[bool, int, int]:
+    def merit(delimiter: str) -> tuple[bool, int]:
         widths = [len(record) for record in csv.reader(sample, delimiter=delimiter) if record]
-        splitting = Counter(width for width in widths if width > 1)
-        width, lines = splitting.most_common(1)[0] if splitting else (1, 0)
-        return widths[:1] > [1], lines if lines * 2 > len(widths) else 0, width if lines > 1 else 0
+        lines = max(Counter(width for width in widths if width > 1).values(), default=0)
+        return widths[:1] > [1], lines if lines * 2 > len(widths) else 0
 
-    return max(",;\t|", key=merit)
+    best, second = sorted(",;\t|", key=merit, reverse=True)[:2]
+    if merit(best) == merit(second) and all(merit(best)):
+        raise FixData(f"Its delimiter may be {best!r} or {second!r}.", "Set `delimiter`.")
+    return best
 
 
 def _names(header: list[str]) -> list[str]:
@@ -204,10 +204,6 @@ def _names(header: list[str]) -> list[str]:
             name += "#"  # lands as `name_2`, and a privacy rule for `name` covers it too
         names.append(name)
     return names
-
-
-def _has_empty_text(values: pa.Array) -> bool:
-    return bool(pc.min(pc.binary_length(values)).as_py() == 0)
 
 
 def _without_empty_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from headrace.contract import FixSettings
 
-_NAME = re.compile(r"(.+)\.(csv|tsv|parquet)(?:\.(?:gz|zst|bz2))?", re.IGNORECASE)
+_NAME = re.compile(r"(.+)\.(?:[ct]sv(?:\.(?:gz|zst|bz2))?|(parquet))", re.IGNORECASE)
 _GLOB_PARTS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 _HIDDEN_FILES = (".", "~$")
-_HIDDEN_FOLDERS = (".", "_")
+_HIDDEN_FOLDERS = (".", "_", "lost+found")
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class File:
     @property
     def format(self) -> str | None:
         named = _NAME.fullmatch(self.path.name)
-        return named[2].lower().replace("tsv", "csv") if named else None
+        return ("parquet" if named[2] else "csv") if named else None
 
     def stamp(self) -> list[int]:
         """The change time shows a rewrite that kept the size and put the old time back."""
@@ -47,7 +47,9 @@ def list_files(url: Path) -> list[File]:
     if url.is_file():
         return [File(url.name, url)]
     depth = 100 if "**" in wanted else wanted.count("/")
-    return [file for file in _walk(root, "", depth) if glob_matches(wanted, file.name)]
+    return [
+        file for file in _walk(root, "", depth, [root.resolve()]) if glob_matches(wanted, file.name)
+    ]
 
 
 def by_table(files: list[File], patterns: Mapping[str, str]) -> dict[str, list[File]]:
@@ -60,7 +62,7 @@ def by_table(files: list[File], patterns: Mapping[str, str]) -> dict[str, list[F
     for file in set(files).difference(*claimed.values()):
         if named := _NAME.fullmatch(file.name):
             rest[named[1].partition("/")[0]].append(file)
-    return dict(sorted((rest | claimed).items()))
+    return {table: found for table, found in sorted((rest | claimed).items()) if found}
 
 
 def glob_matches(pattern: str, name: str) -> bool:
@@ -73,14 +75,17 @@ def glob_matches(pattern: str, name: str) -> bool:
     return pattern == name or re.fullmatch(regex, name, re.DOTALL) is not None
 
 
-def _walk(folder: Path, prefix: str, depth: int) -> Iterator[File]:
+def _walk(folder: Path, prefix: str, depth: int, roots: list[Path]) -> Iterator[File]:
     """Unlike `glob`, this raises at a folder that it may not read."""
-    with os.scandir(folder) as found:
-        entries = list(found)
-    for entry in entries:
-        if not entry.is_dir():
-            if not entry.name.startswith(_HIDDEN_FILES):
-                name = os.fsencode(entry.name).decode(errors="backslashreplace")
-                yield File(prefix + name, Path(entry))
-        elif depth and not entry.name.startswith(_HIDDEN_FOLDERS) and entry.name != "lost+found":
-            yield from _walk(Path(entry), f"{prefix}{entry.name}/", depth - 1)
+    for path in sorted(folder.iterdir()):
+        name = os.fsencode(path.name).decode(errors="backslashreplace")
+        if not path.is_dir():
+            if not (name.startswith(_HIDDEN_FILES) or path.is_fifo()):
+                yield File(prefix + name, path)
+        elif depth and not name.startswith(_HIDDEN_FOLDERS):
+            if path.is_symlink():
+                # A link such as `latest` to what is read anyway would double its rows.
+                if any(path.resolve().is_relative_to(root) for root in roots):
+                    continue
+                roots.append(path.resolve())
+            yield from _walk(path, f"{prefix}{name}/", depth - 1, roots)

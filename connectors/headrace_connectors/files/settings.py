@@ -1,11 +1,13 @@
 """The settings of a files connection, and of each of its tables."""
 
 import codecs
+import re
 from typing import Literal
 
 from pydantic import Field, field_validator
 
 from headrace.contract import LocalPath, Settings
+from headrace_connectors.files.folder import glob_matches
 
 
 class FilesSettings(Settings):
@@ -30,18 +32,37 @@ class FileOptions(Settings):
     )
     delimiter: str | None = Field(
         None,
-        pattern=r"^([\t -!#-~]|\\t)$",
         description=r"One character, or `\t`. By default a comma, semicolon, tab or bar is found.",
     )
+    quoted: bool = Field(True, description="False if a double quote is just another character.")
     charset: str = Field("utf-8", description="The encoding of CSV files, such as `cp1252`.")
     header_row: int | None = Field(
         None, ge=1, description="The line that names the columns. By default the first."
     )
 
+    @field_validator("pattern")
+    @classmethod
+    def _a_glob(cls, pattern: str | None) -> str | None:
+        try:
+            glob_matches(pattern or "", "?")
+        except re.error:
+            raise ValueError("A range in square brackets is the wrong way round") from None
+        return pattern
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, delimiter: str | None) -> str | None:
+        if delimiter is not None and not re.fullmatch(
+            r'(?a)[^"\r\n\x80-\U0010ffff]|\\t', delimiter
+        ):
+            raise ValueError(r"Give one ASCII character, or \t for a tab")
+        return delimiter
+
     @field_validator("charset")
     @classmethod
     def _known(cls, charset: str) -> str:
         try:
+            "".encode(charset)
             return codecs.lookup(charset).name
         except LookupError:
             raise ValueError("No encoding has this name") from None

@@ -1,7 +1,7 @@
 """What tables there are, in three queries however many. None of them waits on a table's lock."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from headrace.contract import (
     fingerprint,
 )
 from headrace.contract.servers.postgres import quote
+from headrace.contract.types import VERBATIM_JSON
 from headrace_connectors.postgres import types
 from headrace_connectors.postgres.session import Session
 
@@ -76,6 +77,7 @@ _TYPES = """
     )
     SELECT to_json(t) FROM (
         SELECT oid::int8, parts::int8[], typname AS name, typtype AS kind,
+            format('%s.%I', typnamespace::regnamespace, typname) AS qualified,
             typnamespace = 'pg_catalog'::regnamespace AS built_in,
             typinput = 'array_in'::regproc AS is_array,
             typbasetype::int8 AS base, typtypmod AS modifier,
@@ -94,6 +96,8 @@ class Relation:
     oid: int
     kind: str
     readings: dict[str, types.Reading]
+    casts: dict[str, str]
+    """By column, the cast that comparing it with a literal needs, if any."""
     keys: list[list[str]]
     """The columns of each unique index that has no nulls, the primary key first."""
     has_xmin: bool
@@ -145,9 +149,11 @@ class Catalog:
                 column["name"],
                 readings[column["name"]].type,
                 None if column["readable"] else self._denied(name, column["name"]),
+                identity=f"{row['oid']}.{column['number']}",
             )
             for column in row["columns"]
         )
+        casts = {column["name"]: _cast(column["type"], used) for column in row["columns"]}
         keys = row["keys"] or []
         labels = [_labels(column["type"], used) for column in row["columns"]]
         table = Table(
@@ -164,7 +170,7 @@ class Catalog:
         )
         row_bytes = row["pages"] * _PAGE_BYTES // row["rows"] if row["rows"] else 0
         has_xmin = row["heap"] and row["may_select"]
-        return Relation(table, row["oid"], row["kind"], readings, keys, has_xmin, row_bytes)
+        return Relation(table, row["oid"], row["kind"], readings, casts, keys, has_xmin, row_bytes)
 
     def _unreadable(self, row: Row, name: str) -> HeadraceError | None:
         user = self.session.server.user
@@ -196,11 +202,20 @@ def _reading(oid: int, modifier: int, used: dict[int, Row]) -> types.Reading:
     type_ = used[oid]
     if type_["kind"] == "d":
         return _reading(type_["base"], type_["modifier"], used)
-    if type_["is_array"]:
-        return types.ARRAY
-    if type_["kind"] == "c":
-        return types.COMPOSITE
+    if type_["is_array"] or type_["kind"] == "c":
+        reading = types.ARRAY if type_["is_array"] else types.COMPOSITE
+        verbatim = any(_reading(part, -1, used).type.verbatim for part in type_["parts"])
+        return replace(reading, type=VERBATIM_JSON) if verbatim else reading
     return types.built_in(type_["name"], modifier) if type_["built_in"] else types.OTHER
+
+
+def _cast(oid: int, used: dict[int, Row], *, in_domain: bool = False) -> str:
+    """Postgres cannot tell the type of a literal beside a composite, or a domain over an enum."""
+    type_ = used[oid]
+    if type_["kind"] == "d":
+        return _cast(type_["base"], used, in_domain=True)
+    needed = type_["kind"] == "c" or (in_domain and type_["kind"] == "e")
+    return f"::{type_['qualified']}" if needed else ""
 
 
 def _labels(oid: int, used: dict[int, Row]) -> list[Any]:

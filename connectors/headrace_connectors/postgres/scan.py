@@ -86,13 +86,16 @@ class PostgresScan(Scan):
     def quote(self, name: str) -> str:
         return postgres.quote(name)
 
-    def literal(self, text: str) -> str:
-        return postgres.literal(text)
+    def compare(self, columns: Sequence[str], sign: str, values: Sequence[str]) -> str:
+        casts = [self._source.casts[column] for column in columns]
+        left = (self.quote(column) + cast for column, cast in zip(columns, casts, strict=True))
+        right = (postgres.literal(value) + cast for value, cast in zip(values, casts, strict=True))
+        return f"({', '.join(left)}) {sign} ({', '.join(right)})"
 
     def spell(self, value: str) -> str:
         return f"format('%s', {value})"
 
-    def version_among(self, versions: pa.Array) -> str:
+    def among(self, versions: pa.Array) -> str:
         listed = ",".join(map(str, versions.to_pylist()))
         return f"{self.version} IN (SELECT unnest('{{{listed}}}'::int8[]))"
 

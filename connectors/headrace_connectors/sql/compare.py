@@ -7,7 +7,17 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
-from headrace.contract import Blobs, Checkpoint, Complete, FixData, Message, Missing, Rows, State
+from headrace.contract import (
+    Blobs,
+    Checkpoint,
+    Complete,
+    FixData,
+    Message,
+    Missing,
+    ReadAgain,
+    Rows,
+    State,
+)
 from headrace_connectors.sql.listing import Listing
 from headrace_connectors.sql.scan import Bound, Checksum, Scan
 
@@ -25,7 +35,10 @@ class Range(NamedTuple):
 
 
 def changes(scan: Scan, state: State | None, blobs: Blobs) -> Iterator[Message]:
-    return _Comparison(scan, state, blobs).run() if scan.key else _whole_if_changed(scan, state)
+    if scan.key:
+        yield from _Comparison(scan, state, blobs).run()
+    else:
+        yield from _whole_if_changed(scan, state)
 
 
 def _whole_if_changed(scan: Scan, state: State | None) -> Iterator[Message]:
@@ -49,7 +62,9 @@ class _Comparison:
         self._blobs = blobs
         self._table = scan.selection.table.id
         self._key = [column for column in scan.selection.columns if column.name in scan.key]
-        state = state or {"ranges": [Range()], "whole": True, "cursor": {}}
+        state = state or {"key": scan.key, "ranges": [Range()], "whole": True, "cursor": {}}
+        if list(state["key"]) != list(scan.key):
+            raise ReadAgain("The key's index has another order now, and so have its ranges.")
         self._done: list[Range] = []
         self._todo = deque(Range(*saved) for saved in state["ranges"])
         self._whole: bool = state["whole"]
@@ -110,11 +125,11 @@ class _Comparison:
         if not before:
             return (yield from self._send(where)), before
 
-        cursor = scan.selection.cursor
+        sent, cursor = self._empty(), scan.selection.cursor
         if expected and cursor and (last := self._cursor.get(cursor)) is not None:
             # The cursor usually finds it all, and the checksum proves when it has. Late commits,
             # null or backdated cursors and deletions all fail that proof, and are found below.
-            sent = yield from self._send(f"{where} AND {scan.quote(cursor)} > {scan.literal(last)}")
+            sent = yield from self._send(f"{where} AND {scan.compare([cursor], '>', [last])}")
             before = before.without_keys_of(sent).plus(sent)
             if before.checksum == expected:
                 return before, self._empty()
@@ -122,22 +137,29 @@ class _Comparison:
         parts = [Listing.of(self._key, *fetched) for fetched in scan.fetch(self._key, where)]
         listing = self._empty().plus(*parts)
         changed = listing.without_versions_of(before)
-        if len(changed) == len(listing) > 0:
-            yield from self._send(where)
-        elif changed:
-            yield from self._send(f"{where} AND {scan.version_among(changed.versions)}")
+        unsent = changed.without_keys_of(sent)
+        if 0 < len(unsent) < len(listing):
+            sent = sent.plus((yield from self._send(f"{where} AND {scan.among(unsent.versions)}")))
+            unsent = unsent.without_keys_of(sent)
+        if unsent:  # every row changed, or a view's rows differ each time that they are asked for
+            yield from self._send(where, sent)
         return listing, before.without_versions_of(listing).without_keys_of(changed)
 
-    def _send(self, where: str) -> Generator[Message, None, Listing]:
+    def _send(self, where: str, sent: Listing | None = None) -> Generator[Message, None, Listing]:
         parts = []
         for batch, versions in self._scan.fetch(self._scan.selection.columns, where):
             parts.append(Listing.of(self._key, batch, versions))
-            yield Rows(self._table, batch)
+            yield Rows(self._table, batch.filter(parts[-1].lacking_from(sent)) if sent else batch)
         return self._empty().plus(*parts)
 
     def _checkpoint(self, *remainder: Range, done: bool = False) -> Checkpoint:
         ranges = [*self._done, *remainder, *self._todo]
-        state = {"ranges": ranges, "whole": self._whole, "cursor": self._cursor}
+        state = {
+            "key": self._scan.key,
+            "ranges": ranges,
+            "whole": self._whole,
+            "cursor": self._cursor,
+        }
         return Checkpoint(self._table, state, tuple(r.blob for r in ranges if r.blob), done)
 
     def _store(self, listing: Listing) -> str | None:

@@ -60,10 +60,11 @@ class Listing:
         return Listing(self.batch.filter(pc.invert(pc.is_in(self.versions, other.versions))))
 
     def without_keys_of(self, other: "Listing") -> "Listing":
-        if not (self and other):
-            return self
-        shared = pc.is_in(self._identities(), other._identities())
-        return Listing(self.batch.filter(pc.invert(shared)))
+        return Listing(self.batch.filter(self.lacking_from(other))) if self and other else self
+
+    def lacking_from(self, other: "Listing") -> pa.Array:
+        """For each row, whether `other` lacks its key."""
+        return pc.invert(pc.is_in(self._identities(), other._identities()))
 
     def repeats_a_key(self) -> bool:
         return len(self._identities().unique()) < len(self)

@@ -45,15 +45,15 @@ class Scan(ABC):
     def quote(self, name: str) -> str: ...
 
     @abstractmethod
-    def literal(self, text: str) -> str:
-        """Text that the database reads as the type of whatever it is compared with."""
+    def compare(self, columns: Sequence[str], sign: str, values: Sequence[str]) -> str:
+        """A condition that orders the columns, as a row, against values that `spell` gave."""
 
     @abstractmethod
     def spell(self, value: str) -> str:
-        """SQL for the text that `literal` takes back."""
+        """SQL for a value as text that the database can read back exactly."""
 
     @abstractmethod
-    def version_among(self, versions: pa.Array) -> str: ...
+    def among(self, versions: pa.Array) -> str: ...
 
     def between(self, after: Bound, upto: Bound) -> str:
         """A range's condition. Keys with a null in them belong to the first range."""
@@ -93,14 +93,14 @@ class Scan(ABC):
         return list(found[0]) if found else None
 
     def _ordered(self, after: Bound, upto: Bound) -> str:
-        tests = [self._key_is(sign, bound) for sign, bound in ((">", after), ("<=", upto)) if bound]
+        tests = [
+            self.compare(self.key, sign, bound)
+            for sign, bound in ((">", after), ("<=", upto))
+            if bound
+        ]
         if not self.enforced_key:
             tests.append(f"NOT {self._has_null()}")
         return " AND ".join(tests) or "TRUE"
-
-    def _key_is(self, sign: str, bound: Sequence[str]) -> str:
-        key, values = ", ".join(map(self.quote, self.key)), ", ".join(map(self.literal, bound))
-        return f"({key}) {sign} ({values})"
 
     def _has_null(self) -> str:
         return f"({' OR '.join(f'{self.quote(column)} IS NULL' for column in self.key)})"
@@ -111,7 +111,7 @@ class Scan(ABC):
             return str(low)
         middle = (low + high) // 2
         return (
-            f"CASE WHEN {self._key_is('<=', bounds[middle])} "
+            f"CASE WHEN {self.compare(self.key, '<=', bounds[middle])} "
             f"THEN {self._range_number(bounds, low, middle)} "
             f"ELSE {self._range_number(bounds, middle + 1, high)} END"
         )

@@ -3,36 +3,44 @@
 import os
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import ClassVar
 
 import duckdb
-import pyarrow as pa
 from pydantic import Field
 
 from headrace.contract import (
     Check,
-    FixData,
     FixSettings,
+    HeadraceError,
     Kind,
     LocalPath,
     Settings,
     TryAgain,
-    Type,
     checked,
-    types,
 )
-from headrace.contract.destination import Capabilities, Destination, Target
-from headrace_destinations.sql import Dialect, SqlWarehouse
-from headrace_destinations.sql.dialect import Row
+from headrace.contract.destination import Capabilities, Destination
+from headrace_destinations.duckdb.dialect import DATABASE, DuckDBDialect, translated_errors
+from headrace_destinations.sql import SqlWarehouse
+
+# DuckDB fills all the memory that it is given with cached blocks, so it starts with little. It
+# also holds a whole row group to write it, so wide rows need shorter groups as well as more room.
+_FIRST_MEMORY_MB = 128
+_GROUP_ROWS = (122_880, 16_384, 2_048)
+
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "preserve_insertion_order": False,
+    "allocator_flush_threshold": "16MB",
+    "allocator_bulk_deallocation_flush_threshold": "16MB",
+}
+_SESSION = (
+    "SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET python_enable_replacements = false"
+)
 
 
 class DuckDBSettings(Settings):
     path: LocalPath = Field(description="The database file. It is made if it is not there.")
-    memory_mb: int = Field(
-        256, ge=64, description="The memory DuckDB may use before it spills to disk."
-    )
     wait_seconds: float = Field(
         60, ge=0, description="How long to wait while another program has the file open."
     )
@@ -47,6 +55,7 @@ class DuckDB(Destination):
         rare_values=dict.fromkeys((Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ), "-?infinity"),
         exclusive=True,
     )
+    _times_cramped = 0
 
     def check(self) -> Iterator[Check]:
         def rehearse() -> None:
@@ -60,151 +69,44 @@ class DuckDB(Destination):
         path = self.settings.path
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
-        connection = self._connect(str(path) if create or path.exists() else ":memory:")
-        with _translated_errors(), closing(connection):
-            yield SqlWarehouse(DuckDBDialect(connection))
+        spill = {"memory_limit": f"{self._memory_mb}MB", "temp_directory": f"{path}.tmp"}
+        with translated_errors(), closing(duckdb.connect(config=_CONFIG | spill)) as connection:
+            sql = DuckDBDialect(connection)
+            sql.execute(_SESSION)
+            self._attach(sql, str(path) if create or path.exists() else ":memory:")
+            yield SqlWarehouse(sql)
+
+    def make_room(self) -> bool:
+        self._times_cramped += 1
+        return self._memory_mb << 20 < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+    @property
+    def _memory_mb(self) -> int:
+        return _FIRST_MEMORY_MB << self._times_cramped
 
     def _check_folder(self) -> None:
         folder = next(parent for parent in self.settings.path.parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise FixSettings(f"Headrace cannot write in {folder}.", "Choose another `path`.")
 
-    def _connect(self, database: str) -> duckdb.DuckDBPyConnection:
+    def _attach(self, sql: DuckDBDialect, file: str) -> None:
+        """Opened directly, a CSV file would pass for a database, and keep nothing."""
+        group_rows = _GROUP_ROWS[min(self._times_cramped, len(_GROUP_ROWS) - 1)]
+        options = f"TYPE duckdb, ROW_GROUP_SIZE {group_rows}"
         give_up = time.monotonic() + self.settings.wait_seconds
         while True:
             try:
-                connection = duckdb.connect(database)
-                break
-            except duckdb.Error as error:
-                if "Conflicting lock" not in str(error):
+                sql.execute(f"ATTACH {sql.literal(file)} AS {DATABASE} ({options})")
+                return
+            except HeadraceError as error:
+                if not re.search("Conflicting lock|file handle conflict", error.detail):
                     raise FixSettings(
-                        f"DuckDB cannot open {database}.", "Check `path`.", detail=str(error)
+                        f"DuckDB cannot open {file}.", "Check `path`.", detail=error.detail
                     ) from None
                 if time.monotonic() > give_up:
-                    holder = re.search(r"held in (.*?PID \d+\)?)", str(error))
+                    holder = re.search(r"held in (.*?PID \d+\)?)", error.detail)
                     raise TryAgain(
-                        f"{database} is open in {holder[1] if holder else 'another program'}.",
+                        f"{file} is open in {holder[1] if holder else 'this program'}.",
                         "DuckDB allows one program at a time: close it there, and sync again.",
                     ) from None
             time.sleep(0.05)
-        connection.execute(
-            f"SET memory_limit = '{self.settings.memory_mb}MB'; SET TimeZone = 'UTC';"
-            "SET preserve_insertion_order = false; SET autoinstall_known_extensions = false;"
-            "SET enable_progress_bar = false; SET python_enable_replacements = false"
-        )
-        return connection
-
-
-class DuckDBDialect(Dialect):
-    type_names: ClassVar = {kind: kind.upper() for kind in Kind} | {
-        Kind.INTEGER: "BIGINT",
-        Kind.FLOAT: "DOUBLE",
-        Kind.TEXT: "VARCHAR",
-        Kind.BINARY: "BLOB",
-    }
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-        self._database: str = self.query("SELECT current_database()")[0][0]
-
-    def query(self, sql: str) -> list[Row]:
-        with _translated_errors():
-            return self._connection.execute(sql).fetchall()
-
-    def execute(self, sql: str) -> int:
-        rows = self.query(sql)
-        return int(rows[0][0]) if rows else 0
-
-    def pages(self, sql: str, size: int) -> Iterator[list[Row]]:
-        with _translated_errors():
-            result = self._connection.execute(sql)
-            while page := result.fetchmany(size):
-                yield page
-
-    def load(self, table: str, rows: pa.RecordBatchReader) -> int:
-        described = self.query(f"DESCRIBE {table}")
-        blobs = {name for name, type_name, *_ in described if type_name == "BLOB"}
-        values = [
-            f"{self.cast(self.quote(column.name), types.BINARY)} AS {self.quote(column.name)}"
-            if column.name in blobs and pa.types.is_string(column.type)
-            else self.quote(column.name)
-            for column in rows.schema
-        ]
-        self._connection.register("#arrow", _OnePass(rows))
-        return self.execute(f'INSERT INTO {table} BY NAME SELECT {", ".join(values)} FROM "#arrow"')
-
-    def columns(self, schemas: Collection[str]) -> list[Row]:
-        return self.query(
-            "SELECT lower(schema_name), lower(table_name), lower(column_name) "
-            "FROM duckdb_columns() WHERE database_name = current_database() "
-            f"AND lower(schema_name) IN ({', '.join(map(self.literal, schemas))})"
-        )
-
-    def exists(self, target: Target) -> bool:
-        schema, table = map(self.literal, target)
-        return bool(
-            self.query(
-                "SELECT 1 FROM duckdb_tables() WHERE database_name = current_database() "
-                f"AND schema_name = {schema} AND table_name = {table}"
-            )
-        )
-
-    def create_schema(self, schema: str) -> None:
-        name = f"{self.quote(self._database)}.{self.quote(schema)}"
-        self.execute(f"CREATE SCHEMA IF NOT EXISTS {name}")
-
-    def table(self, target: Target) -> str:
-        # Two parts would be ambiguous where a schema is named like the file.
-        return f"{self.quote(self._database)}.{super().table(target)}"
-
-    def canonical(self, value: str, type_: Type) -> str:
-        text = f"CAST({value} AS VARCHAR)"
-        match type_.kind:
-            case Kind.DECIMAL if type_.scale:
-                with_zero = f"regexp_replace({text}, '^(-?)[.]', '\\10.')"  # else 0.5 may be .5
-                return f"rtrim(rtrim({with_zero}, '0'), '.')"
-            case Kind.FLOAT:
-                return f"regexp_replace({text}, '\\.0$', '')"
-            case Kind.BINARY:
-                return f"'\\x' || lower(hex({value}))"
-            case Kind.INTERVAL:
-                months, days = f"year({value}) * 12 + month({value})", f"day({value})"
-                clock = f"CAST({value} - to_months({months}) - to_days({days}) AS VARCHAR)"
-                return f"({months}) || ' months ' || {days} || ' days ' || {clock}"
-        return text
-
-    def cast(self, value: str, type_: Type) -> str:
-        binary = type_.kind is Kind.BINARY
-        return f"unhex(substr({value}, 3))" if binary else super().cast(value, type_)
-
-    def try_cast(self, value: str, type_: Type) -> str:
-        return f"TRY({self.cast(value, type_)})"
-
-    def finds_none(self, sql: str) -> bool:
-        return not self.query(sql)
-
-
-class _OnePass:
-    """Hides that this is a pyarrow reader, which DuckDB would read ahead without limit."""
-
-    def __init__(self, rows: pa.RecordBatchReader) -> None:
-        self._rows = rows
-
-    def __arrow_c_schema__(self) -> object:
-        return self._rows.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._rows.__arrow_c_stream__()
-
-
-@contextmanager
-def _translated_errors() -> Iterator[None]:
-    try:
-        yield
-    except duckdb.OutOfMemoryException:
-        raise FixSettings(
-            "DuckDB needed more memory than it is allowed.", "Raise the destination's `memory_mb`."
-        ) from None
-    except duckdb.Error as error:
-        kind = TryAgain if isinstance(error, duckdb.OperationalError) else FixData
-        raise kind("DuckDB failed.", detail=str(error).partition("\n")[0]) from None

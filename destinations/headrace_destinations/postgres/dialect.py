@@ -1,5 +1,6 @@
 """How the loader speaks to Postgres."""
 
+import secrets
 from collections.abc import Collection, Iterator, Sequence
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from headrace_destinations.postgres.views import views_set_aside
 from headrace_destinations.sql import Dialect
 from headrace_destinations.sql.dialect import Row
 
+_KEY_INDEX = "_headrace_key_"
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 
 
@@ -109,15 +111,19 @@ class PostgresDialect(Dialect):
             super().retype(target, column, type_, value)
 
     def index(self, target: Target, key: Sequence[str]) -> None:
-        indexed = self.query(f"""
-            SELECT ARRAY(
+        indexes = self.query(f"""
+            SELECT indexrelid::regclass::text, ARRAY(
                 SELECT attname::text FROM pg_attribute
                 WHERE attrelid = indrelid AND attnum = ANY(indkey)
             ) FROM pg_index WHERE indrelid = {self._regclass(target)}::regclass AND indisvalid""")
-        if set(key) not in [set(columns) for (columns,) in indexed]:
-            table = self.table(target)
-            self.execute(f"CREATE INDEX ON {table} ({', '.join(map(self.quote, key))})")
-            self.analyze(table, [*key, DELETED])
+        if any(set(columns) == set(key) for _, columns in indexes):
+            return
+        for name, _ in indexes:
+            if _KEY_INDEX in name:  # ours, of an earlier key
+                self.execute(f"DROP INDEX {name}")
+        table, name = self.table(target), _KEY_INDEX + secrets.token_hex(6)
+        self.execute(f"CREATE INDEX {name} ON {table} ({', '.join(map(self.quote, key))})")
+        self.analyze(table, [*key, DELETED])
 
     def analyze(self, table: str, columns: Collection[str]) -> None:
         self.execute(f"ANALYZE {table} ({', '.join(map(self.quote, columns))})")

@@ -90,6 +90,9 @@ class Dialect(ABC):
     def analyze(self, table: str, columns: Collection[str]) -> None:  # noqa: B027
         """For a warehouse that has to be told to refresh its statistics."""
 
+    def scrub(self) -> None:  # noqa: B027
+        """For a warehouse whose files keep the bytes of rows that were replaced."""
+
     @contextmanager
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
         self.execute("BEGIN")

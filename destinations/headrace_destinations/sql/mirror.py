@@ -1,13 +1,22 @@
 """Landing rows: stage them, classify them against the table, apply the difference."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from headrace.contract import FixData, types
-from headrace.contract.destination import DELETED, FILE, LINE, ROW_ID, SYNCED_AT, Applied, Stream
+from headrace.contract import types
+from headrace.contract.destination import (
+    DELETED,
+    FILE,
+    LINE,
+    ROW_ID,
+    SYNCED_AT,
+    Applied,
+    RepeatedKeys,
+    Stream,
+)
 from headrace_destinations.sql.table import SqlTable
 
 # No landed column can have these names.
@@ -79,7 +88,8 @@ def apply(table: SqlTable, staged: Staged, changes: str) -> Applied:
     sql.analyze(changes, [*table.shape.key, _CHANGE])
     counts = _count_changes(table, changes)
     if counts["changed"] or counts["moved"]:
-        written = [sql.quote(column) for column in staged.columns if column not in table.shape.key]
+        fixed = [column for column in table.shape.key if not table.equals_loosely(column)]
+        written = [sql.quote(column) for column in staged.columns if column not in fixed]
         sql.execute(f"""
             UPDATE {table.name} AS t SET {", ".join(f"{c} = s.{c}" for c in written)},
                 {table.synced_at} = CASE s.{change}
@@ -97,18 +107,21 @@ def apply(table: SqlTable, staged: Staged, changes: str) -> Applied:
 
 
 def rebuild(
-    table: SqlTable, staged: Staged, bridge: Sequence[str], scope: Collection[str] | None
+    table: SqlTable, staged: Staged, bridge: Mapping[str, str], scope: Collection[str] | None
 ) -> Applied:
     """Pair each live row with at most one staged row, and write the pairs back."""
     sql = table.sql
     nth, change = sql.quote(_NTH), sql.quote(_CHANGE)
 
-    def numbered(rows: str, condition: str) -> str:
-        group = ", ".join(table.exact("r", column) for column in bridge)
+    def numbered(rows: str, columns: Collection[str], condition: str) -> str:
+        group = ", ".join(table.exact("r", column) for column in columns)
         window = f"{group and f'PARTITION BY {group}'} ORDER BY {table.listed(table.shape.key)}"
         return f"(SELECT *, row_number() OVER ({window}) AS {nth} FROM {rows} r WHERE {condition})"
 
-    paired = [sql.same_or_both_null(table.exact("t", c), table.exact("s", c)) for c in bridge]
+    paired = [
+        sql.same_or_both_null(table.exact("t", old), table.exact("s", new))
+        for old, new in bridge.items()
+    ]
     values = [
         f"CASE WHEN s.{nth} IS NULL THEN t.{name} ELSE s.{name} END AS {name}"
         if column in staged.columns
@@ -121,12 +134,12 @@ def rebuild(
             CASE WHEN t.{nth} IS NULL THEN 'new'
                 WHEN s.{nth} IS NULL THEN CASE WHEN {in_scope} THEN 'gone' ELSE 'same' END
                 WHEN {table.differs(staged.values)} THEN 'changed' ELSE 'same' END AS {change}
-        FROM {numbered(table.name, f"NOT {table.deleted}")} t
-        FULL JOIN {numbered(staged.name, "TRUE")} s
+        FROM {numbered(table.name, bridge.keys(), f"NOT {table.deleted}")} t
+        FULL JOIN {numbered(staged.name, bridge.values(), "TRUE")} s
             ON {" AND ".join([*paired, f"t.{nth} = s.{nth}"])}""")
 
     table.forget_keys()
-    _make_way_for_returning_keys(table, rebuilt)
+    table.index()
     sql.execute(f"DELETE FROM {table.name} WHERE NOT {table.deleted}")
     columns = table.listed(table.shape.columns)
     sql.execute(f"""
@@ -178,15 +191,11 @@ def _keep_last_of_each_key(table: SqlTable, staged: str) -> None:
 
 def _refuse_repeats_within_a_file(table: SqlTable, staged: str) -> None:
     file, line = table.sql.quote(FILE), table.sql.quote(LINE)
-    for name, first, last in table.sql.query(
-        f"SELECT {file}, min({line}), max({line}) FROM {staged} "
-        f"GROUP BY {table.listed(table.shape.key)}, {file} HAVING count(*) > 1 "
-        "ORDER BY 1, 2 LIMIT 1"
-    ):
-        raise FixData(
-            f"Rows {first} and {last} of {name} have the same key, so one would be lost.",
-            "Remove one of them, or change `primary_key`.",
-        )
+    repeats = table.sql.query(f"""
+        SELECT DISTINCT ON ({file}) {file}, min({line}), max({line}) FROM {staged}
+        GROUP BY {table.listed(table.shape.key)}, {file} HAVING count(*) > 1 ORDER BY 1, 2""")
+    if repeats:
+        raise RepeatedKeys({name: (first, last) for name, first, last in repeats})
 
 
 def _with_columns(

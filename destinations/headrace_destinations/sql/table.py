@@ -154,12 +154,14 @@ class SqlTable:
             return " AND ".join(self.sql.same_or_both_null(a, b) for a, b in pairs)
         return " AND ".join(f"{a} = {b}" for a, b in pairs)
 
+    def equals_loosely(self, column: str) -> bool:
+        """SQL takes -0 for 0, and 24 hours for a day."""
+        return self.shape.columns[column].kind in (Kind.FLOAT, Kind.INTERVAL, Kind.JSON)
+
     def exact(self, alias: str, column: str) -> str:
-        """The column as it must be compared: SQL takes -0 for 0, and 24 hours for a day."""
+        """The column as it must be compared."""
         value = f"{alias}.{self.sql.quote(column)}"
-        if self.shape.columns[column].kind in (Kind.FLOAT, Kind.INTERVAL, Kind.JSON):
-            return f"CAST({value} AS {self.sql.type_name(types.TEXT)})"
-        return value
+        return self.sql.cast(value, types.TEXT) if self.equals_loosely(column) else value
 
     def differs(self, columns: Iterable[str]) -> str:
         tests = [f"{self.exact('t', c)} IS DISTINCT FROM {self.exact('s', c)}" for c in columns]

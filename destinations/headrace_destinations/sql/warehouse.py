@@ -65,6 +65,9 @@ class SqlWarehouse:
             yield writer
             writer.drop_scratch()
 
+    def scrub(self) -> None:
+        self.sql.scrub()
+
     def rehearse(self) -> None:
         """Do all that a sync does, to a table of no one's, and take it back."""
         target = Target(f"_headrace_check_{time.time_ns()}", "check")

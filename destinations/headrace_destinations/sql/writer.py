@@ -1,6 +1,6 @@
 """One transaction's writes, and the keys that it sent and did not send."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 from headrace.contract import types
 from headrace.contract.destination import Applied, Record, Stream, Target
@@ -38,7 +38,7 @@ class SqlWriter(SqlTable):
         return mirror.apply(self, staged, mirror.classify(self, staged))
 
     def rebuild(
-        self, rows: Stream, bridge: Sequence[str], scope: Collection[str] | None
+        self, rows: Stream, bridge: Mapping[str, str], scope: Collection[str] | None
     ) -> Applied:
         return mirror.rebuild(self, mirror.stage(self, rows, distinct=False), bridge, scope)
 

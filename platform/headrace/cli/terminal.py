@@ -10,6 +10,7 @@ messages = Console(highlight=False, stderr=True)
 
 
 def text(words: str, style: str = "") -> Text:
+    words = words.encode(results.encoding, "replace").decode(results.encoding)
     return Text(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", words), style)
 
 

@@ -86,6 +86,16 @@ class Superseded(TryAgain):
         super().__init__("Another sync of this connection has taken over, so this one stopped.")
 
 
+class RepeatedKeys(Exception):
+    def __init__(self, lines: Mapping[str, tuple[int, int]]) -> None:
+        """By file, two of its rows that have the same key."""
+        self.lines = lines
+
+
+class Cramped(TryAgain):
+    """The write needed more room than the destination had allowed itself."""
+
+
 class TableWriter(Protocol):
     """One transaction on one table. Nothing that it does shows until all of it does."""
 
@@ -105,14 +115,15 @@ class TableWriter(Protocol):
         """Add rows whose keys have never landed. Unless `distinct`, the table is empty."""
 
     def merge(self, rows: Stream, *, distinct: bool) -> Applied:
-        """Add new rows and rewrite changed ones. The last of a repeated key wins."""
+        """Add new rows and rewrite changed ones. The last of a repeated key wins,
+        unless it repeats within one file: that raises `RepeatedKeys`."""
 
     def rebuild(
-        self, rows: Stream, bridge: Sequence[str], scope: Collection[str] | None
+        self, rows: Stream, bridge: Mapping[str, str], scope: Collection[str] | None
     ) -> Applied:
         """Move the table to a new key, given all of its rows.
 
-        Old and new rows are paired on the `bridge` columns. Old ones left over are marked
+        `bridge` pairs old rows with new ones, column to column. Old ones left over are marked
         deleted: those of the files in `scope`, or all if it is None.
         """
 
@@ -170,6 +181,9 @@ class Warehouse(Protocol):
 
     def empty(self, targets: Sequence[Target]) -> set[Target]: ...
 
+    def scrub(self) -> None:
+        """Overwrite what `replace` has freed, as far as the warehouse allows."""
+
     def write(self, record: Record) -> AbstractContextManager[TableWriter]:
         """Raises `Superseded` unless `record` is still the current version."""
 
@@ -188,3 +202,7 @@ class Destination(ABC):
     @abstractmethod
     def open(self, *, create: bool = True) -> AbstractContextManager[Warehouse]:
         """Without `create`, a destination that does not exist yet looks empty and is not made."""
+
+    def make_room(self) -> bool:
+        """After `Cramped`: allow more from the next `open` on. False if there is no more."""
+        return False

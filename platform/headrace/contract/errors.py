@@ -31,6 +31,12 @@ class HeadraceError(Exception):
                 detail = detail.replace(spelling, "******") if spelling else detail
         return f"{self.cause} ({detail}) {self.cure}".strip()
 
+    def about(self, file: str | None) -> "HeadraceError":
+        """The same error, led by the name of the file that it concerns."""
+        if file:
+            self.cause = f"{file}: {self.cause}"
+        return self
+
     @staticmethod
     def of(error: Exception) -> "HeadraceError":
         """`error` itself, or a stand-in for one that nobody gave a kind."""

@@ -1,5 +1,6 @@
 """The one declaration of a service's settings."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,7 +26,7 @@ class Settings(BaseModel):
 
 def _from_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    return folder / os.path.expanduser(path)  # noqa: PTH111  (pathlib raises for an unknown user)
 
 
 LocalPath = Annotated[Path, AfterValidator(_from_the_file)]

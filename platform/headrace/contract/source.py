@@ -23,8 +23,9 @@ class Blobs(Protocol):
 class Context(Protocol):
     def blobs(self, table: str) -> Blobs: ...
 
-    def wants(self, table: str) -> bool:
-        """False once the table has failed further on, so that reading it would be wasted."""
+    def wants(self, table: str, file: str | None = None) -> bool:
+        """False once the table, or that file, has failed further on. Such a file must get no
+        `Complete`, and no checkpoint may count it as read."""
 
 
 class Source(ABC):

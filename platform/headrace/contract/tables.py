@@ -22,6 +22,8 @@ class Column:
     type: Type
     unreadable: HeadraceError | None = None
     """Why the column cannot be read, although it exists."""
+    identity: str = ""
+    """What stays the same when the column is renamed, if the source has such a thing."""
 
 
 @dataclass(frozen=True)

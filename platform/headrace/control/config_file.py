@@ -52,7 +52,7 @@ class ConfigFile:
             root: yaml.Node | None = yaml.compose(content, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             # The library's own message shows the line, which may hold a password.
-            problem = re.sub(r" '\w{2,}.*", "", error.problem or "")
+            problem = re.sub(r" (?!'\\?.')['\"].*", "", error.problem or "")
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise Misconfigured(
                 f"{self._path}, line {line}: this is not valid YAML ({problem}).",
@@ -60,6 +60,10 @@ class ConfigFile:
             ) from None
         except yaml.YAMLError:
             raise Misconfigured(f"{self._path} is not UTF-8 text.", "Save it as UTF-8.") from None
+        except (ValueError, OverflowError):
+            raise Misconfigured(
+                f"{self._path} has a backslash escape that is no character."
+            ) from None
         except RecursionError:
             raise self._too_much() from None
         return root

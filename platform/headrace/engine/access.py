@@ -1,9 +1,10 @@
 """Keeps the destination open while there is work for it, and no longer."""
 
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 
-from headrace.contract.destination import Destination, Warehouse
+from headrace.contract.destination import Cramped, Destination, Warehouse
 
 _TURN_SECONDS = 4
 _PAUSE_SECONDS = 0.1  # long enough for a program that is waiting to get in
@@ -25,6 +26,17 @@ class Access:
             self._warehouse = self._stack.enter_context(self._destination.open())
             self._since = time.monotonic()
         return self._warehouse
+
+    def write(self, transaction: Callable[[Warehouse], object]) -> None:
+        """Repeats the transaction for as long as the destination can make more room for it."""
+        while True:
+            try:
+                transaction(self.warehouse())
+                return
+            except Cramped:
+                self.close()
+                if not self._destination.make_room():
+                    raise
 
     def close(self) -> None:
         self._warehouse = None

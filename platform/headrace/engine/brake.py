@@ -18,9 +18,7 @@ def stops(plan: Plan, missing: int, inserted: int, live_before: int) -> bool:
     return plan.choice.brake.trips(lost, live_before)
 
 
-def settle_missing(
-    writer: TableWriter, plan: Plan, landed: Landed, inserted: int, *, approved: bool
-) -> int:
+def settle_missing(writer: TableWriter, plan: Plan, landed: Landed, *, approved: bool) -> int:
     """Mark the missing rows deleted, or hold them. Returns how many were marked."""
     deleted = 0
     if approved and landed.held:
@@ -33,7 +31,7 @@ def settle_missing(
 
     suspicious = landed.held > 0 or (
         landed.missing >= plan.choice.brake.rows
-        and stops(plan, landed.missing, inserted, writer.count_live() - inserted)
+        and stops(plan, landed.missing, landed.inserted, writer.count_live() - landed.inserted)
     )
     if suspicious and not approved:
         writer.hold_missing()

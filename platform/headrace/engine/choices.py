@@ -55,6 +55,10 @@ class Choices:
         return any(choice.protects for choice in self.entries.values())
 
 
+def strictness(rule: Rule) -> int:
+    return list(Rule).index(rule)
+
+
 def is_pattern(entry: str) -> bool:
     return "*" in entry or "?" in entry
 

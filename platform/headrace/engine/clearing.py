@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.contract import types
 from headrace.contract.destination import RESCUED, ROW_ID, Record, Warehouse
-from headrace.engine.choices import Rule
+from headrace.engine.choices import Rule, strictness
 from headrace.engine.job import Job
 from headrace.engine.landed import Landed
 from headrace.engine.privacy import Rules, hashed
@@ -21,18 +21,21 @@ from headrace.engine.spool import Role, Spool
 def overdue(job: Job, landed: Landed) -> dict[str, Rule]:
     """By source name, the landed columns whose rule is now stricter than their values obey."""
     rules = Rules.of(job.choices, job.choices.matching(landed.source, landed.qualified_source))
-    order = list(Rule)
-    return {
-        source: rules(source)
-        for source, name in (landed.names.items() if rules.protects else ())
-        if name in landed.columns
-        if order.index(rules(source)) > order.index(landed.rules[source])
-    }
+    due = {}
+    for source, name in landed.names.items() if rules.protects else ():
+        if column := landed.columns.get(name):
+            # What is left under a column's old name falls under the rule of its new one.
+            later = landed.other_names(source, landed.identities.get(source)) * column.retired
+            rule = max(map(rules, [source, *later]), key=strictness)
+            if strictness(rule) > strictness(landed.rules[source]):
+                due[source] = rule
+    return due
 
 
-def clear(job: Job, warehouse: Warehouse, record: Record, landed: Landed, folder: Path) -> Record:
+def clear(job: Job, record: Record, folder: Path, warehouse: Warehouse) -> None:
     """Rewrite the table under its overdue rules. The hashing is done here, so that the key never
     reaches the destination."""
+    landed = Landed.of(record)
     due = overdue(job, landed)
     by_name = {landed.names[source]: rule for source, rule in due.items()}
     if ROW_ID in landed.columns:
@@ -52,10 +55,12 @@ def clear(job: Job, warehouse: Warehouse, record: Record, landed: Landed, folder
         if spool.entries:
             writer.replace(partial(_reader, spool))
         landed.rules |= due
+        if any(by_name.get(name) is Rule.BLOCK for name in landed.key):
+            landed.key = ()  # no row can be found by it any more, so the next read rebuilds
         landed.fingerprint, landed.position, landed.missing, landed.held = "", None, 0, 0
-        record = writer.save(landed.stored())
+        writer.save(landed.stored())
     spool.remove()
-    return record
+    warehouse.scrub()
 
 
 def _reader(spool: Spool) -> pa.RecordBatchReader:

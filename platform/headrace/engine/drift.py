@@ -69,14 +69,14 @@ class Drift:
         old = column.type
         if column.source_type is None:
             self.landed.columns[name] = column = self._new(name, seen)
-        elif seen.type:
+        elif new_type := seen.type or (_wanted(seen) if name in self.landed.key else None):
 
             def converts(new: Type) -> bool:
                 return new == old or self.writer.converts(name, old, new)
 
-            chosen = self._choose(column, seen.type, seen, converts)
+            chosen = self._choose(column, new_type, seen, converts)
             column.type = self._holdable(name, chosen, seen, old, converts)
-            column.source_type = seen.type
+            column.source_type = new_type
             # `1.50` and `NA` landed as 1.5 and null. Only the source still has them as text.
             self.landed.stale |= not self.declared and old != column.type == types.TEXT
         if column.type != old:
@@ -88,7 +88,8 @@ class Drift:
         if self.declared:
             if new == column.source_type:
                 # Already settled, except that a decimal with no limit may need more room.
-                return new if old.kind is new.kind is Kind.DECIMAL and not seen.fits(old) else old
+                unlimited = old.kind is Kind.DECIMAL and self._too_wide(new)
+                return new if unlimited and not seen.fits(old) else old
             if self._too_wide(new):
                 return new if converts(self._bounded(seen, old)) else types.widen(old, new)
             return new if converts(new) else types.widen(old, new)
@@ -115,7 +116,9 @@ class Drift:
             else:
                 type_ = types.TEXT
             exact |= not self._too_wide(seen.type or type_) and not seen.rare
-        if exact and not seen.fits(type_):
+        # As numbers, the keys 1.1 and 1.10 would be one row, and so would NA and NULL.
+        blurs = is_key and seen.guessed and (seen.scale or seen.markers or type_ == types.FLOAT)
+        if blurs or (exact and not seen.fits(type_)):
             type_ = types.TEXT
         if is_key and not seen.fits(type_):
             raise FixData(

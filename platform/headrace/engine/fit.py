@@ -67,7 +67,11 @@ class Fitted:
         values, given = batch[name], type_of(batch.schema.field(name))
         if self._types[name] == types.TEXT:
             return canonical(values, given)
-        return without_markers(values) if self._seen[name].markers else as_text(values)
+        return (
+            without_markers(values)
+            if given is None and self._seen[name].markers
+            else as_text(values)
+        )
 
     def _rescue(self, name: str, text: pa.Array, rescued: dict[int, dict[str, str]]) -> pa.Array:
         type_ = self._types[name]

@@ -33,6 +33,8 @@ class Landed(BaseModel):
     """Source name to destination name. A name once given never moves."""
     rules: dict[str, Rule] = Field(default_factory=dict)
     """By source name, the rule that each column's landed values obey."""
+    identities: dict[str, str] = Field(default_factory=dict)
+    """By source name, the `Column.identity` that it last stood for."""
     columns: dict[str, LandedColumn] = Field(default_factory=dict)
     key: tuple[str, ...] = ()
     null_keys: bool = False
@@ -48,6 +50,8 @@ class Landed(BaseModel):
     mid_pass: bool = False
     first_pass: bool = False
     """The table was empty when this pass began, so the pass can find nothing deleted."""
+    inserted: int = 0
+    """Since deletions were last settled. The brake goes by the table as it was before."""
     missing: int = 0
     held: int = 0
 
@@ -68,6 +72,16 @@ class Landed(BaseModel):
     def shape(self) -> Shape:
         columns = {name: column.type for name, column in self.columns.items()}
         return Shape(columns, self.key, self.null_keys)
+
+    def is_retired(self, source: str) -> bool:
+        column = self.columns.get(self.names.get(source, ""))
+        return column is None or column.retired
+
+    def other_names(self, name: str, identity: str | None) -> list[str]:
+        """What else the source has called this column."""
+        return [
+            other for other, same in self.identities.items() if same == identity and other != name
+        ]
 
     def read_position(self, cipher: Cipher) -> State | None:
         """None if there is none, or it cannot be decrypted: either way the table is read again."""

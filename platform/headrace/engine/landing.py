@@ -5,7 +5,6 @@ from functools import partial
 from headrace.contract.destination import (
     FILE,
     LINE,
-    RESCUED,
     ROW_ID,
     Applied,
     TableWriter,
@@ -20,6 +19,14 @@ from headrace.engine.plan import Plan
 from headrace.engine.spool import Role, Unit
 
 
+def has_news(plan: Plan, unit: Unit) -> bool:
+    """Whether there is anything to write."""
+    if not plan.exists:
+        return bool(unit.seen())
+    sent = unit.spool.entries or unit.checkpoint or unit.complete or unit.complete_files
+    return bool(sent or plan.starts_over or plan.landed.mid_pass or plan.landed.missing)
+
+
 class Landing:
     """Works on a copy of the table's state, which the plan takes over only after the commit."""
 
@@ -31,17 +38,7 @@ class Landing:
         self._counts: Counts = report.outcome.tables[plan.id]
         self._landed = plan.landed.model_copy(deep=True)
         self._seen = unit.seen()
-        self._starts_over = plan.state is None and not plan.commits
         self._rescued = 0
-
-    @property
-    def needed(self) -> bool:
-        """Whether there is anything to write."""
-        unit, landed = self._unit, self._landed
-        if not self._plan.exists:
-            return bool(self._seen)
-        news = unit.spool.entries or unit.checkpoint or unit.complete or unit.complete_files
-        return bool(news or self._starts_over or landed.mid_pass or landed.missing)
 
     def commit(self, warehouse: Warehouse) -> None:
         plan, unit, landed = self._plan, self._unit, self._landed
@@ -50,7 +47,7 @@ class Landing:
             self._begin(writer)
             changes = self._settle_columns(writer)
             applied = self._write_rows(writer)
-            deleted = applied.deleted + self._follow_keys(writer, applied)
+            deleted = applied.deleted + self._follow_keys(writer)
             if unit.final and (landed.first_pass or plan.rebuild):
                 writer.index()
             self._advance(applied)
@@ -72,7 +69,7 @@ class Landing:
 
     def _begin(self, writer: TableWriter) -> None:
         landed, plan = self._landed, self._plan
-        if not self._starts_over:
+        if not plan.starts_over:
             return
         if plan.empty:
             writer.forget_keys()
@@ -91,6 +88,8 @@ class Landing:
             for source, rule in unit.rules.items()
             if rule is Rule.BLOCK or unit.names[source] in seen
         }
+        declared = plan.selection.table.columns
+        landed.identities |= {c.name: c.identity for c in declared if c.identity}
         if seen:
             landed.key = tuple(unit.names[name] for name in plan.selection.key) or (ROW_ID,)
             landed.null_keys |= any(seen[name].nulls for name in landed.key)
@@ -127,21 +126,30 @@ class Landing:
             applied = writer.merge(rows, distinct=distinct)
         self._rescued = rows.rescued
         self._landed.shared_keys |= applied.shared_keys
+        self._landed.inserted += applied.inserted
         return applied
 
-    def _bridge(self) -> list[str]:
+    def _bridge(self) -> dict[str, str]:
         """The columns by which a row under the old key is recognised under the new one."""
-        before = self._plan.landed
-        shared = [
+        before, now = self._plan.landed, self._landed
+        usable = {
             name
-            for name in self._seen
-            if name in before.columns and name not in (ROW_ID, LINE, RESCUED)
-            if not before.columns[name].retired
-        ]
-        keys = (key for key in (before.key, self._landed.key) if key and set(key) <= set(shared))
-        return list(next(keys, shared))
+            for name, column in before.columns.items()
+            if column.source_type and not column.retired and name not in (ROW_ID, LINE)
+        }
+        shared = {name: name for name in self._seen if name in usable}
+        for column in self._plan.selection.columns:
+            new = now.names[column.name]
+            for old in map(before.names.get, before.other_names(column.name, column.identity)):
+                if old in usable and now.columns[old].type == now.columns[new].type:
+                    shared[old] = new
+        by_old = {old: new for old, new in shared.items() if old in before.key}
+        by_new = {old: new for old, new in shared.items() if new in now.key}
+        if by_old and len(by_old) == len(before.key):
+            return by_old
+        return by_new if len(by_new) == len(now.key) else shared
 
-    def _follow_keys(self, writer: TableWriter, applied: Applied) -> int:
+    def _follow_keys(self, writer: TableWriter) -> int:
         """Keep track of the keys sent and missed. Returns how many rows were marked deleted."""
         plan, unit, landed = self._plan, self._unit, self._landed
         if plan.rebuild:
@@ -170,13 +178,14 @@ class Landing:
         if landed.shared_keys and plan.state is not None and landed.missing > landed.held:
             landed.stale = True  # an unchanged file may still have a key that another has lost
             return 0
-        inserted = self._counts.inserted + applied.inserted
-        return settle_missing(writer, plan, landed, inserted, approved=self._job.allow_deletes)
+        return settle_missing(writer, plan, landed, approved=self._job.allow_deletes)
 
     def _advance(self, applied: Applied) -> None:
         unit, landed = self._unit, self._landed
         landed.has_rows |= applied.inserted > 0
         landed.mid_pass = not unit.final
+        if unit.final and landed.missing == landed.held:
+            landed.inserted = 0
         landed.first_pass &= not (unit.final or unit.complete)
         if unit.checkpoint:
             landed.write_position(self._job.cipher, unit.checkpoint.state)

@@ -17,9 +17,11 @@ from headrace.contract import (
 from headrace.contract.destination import DELETED, ROW_ID, SYNCED_AT, Record, Target, Warehouse
 from headrace.engine import names
 from headrace.engine.choices import Rule, TableChoice, is_pattern
+from headrace.engine.entries import EntryCheck
 from headrace.engine.job import Job, Report
 from headrace.engine.landed import Landed
-from headrace.engine.privacy import Rules, require_matches
+from headrace.engine.leaks import LeakWatch
+from headrace.engine.privacy import Rules
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Plan:
     selection: Selection
     choice: TableChoice
     rules: Rules
+    watch: LeakWatch
     record: Record
     landed: Landed
     fingerprint: str
@@ -42,6 +45,10 @@ class Plan:
     @property
     def id(self) -> str:
         return self.selection.table.id
+
+    @property
+    def starts_over(self) -> bool:
+        return self.state is None and not self.commits
 
 
 @dataclass
@@ -61,11 +68,14 @@ class Planner:
             if record.connection == self.job.connection
             if (landed := Landed.of(record)).base_schema == self.job.schema
         }
+        self._protected = [
+            landed for _, landed in self.own.values() if set(landed.rules.values()) - {Rule.KEEP}
+        ]
 
     def plan(self, discovered: Sequence[Table]) -> list[Plan]:
         """A plan for each chosen table that can be synced. The others are reported."""
         chosen = self._choose(discovered)
-        refused = self._check_entries(discovered, chosen)
+        refused = EntryCheck(self.job, self.report, self.own).run(discovered, chosen)
         targets = self._targets([table for table, _ in chosen])
         existing = self.warehouse.tables({target.schema for target in targets.values()})
         plans = []
@@ -115,53 +125,6 @@ class Planner:
         columns = {column.name for column in table.columns}
         return Target(table.schema, table.name) in self._records and {SYNCED_AT, DELETED} <= columns
 
-    def _check_entries(
-        self, discovered: Sequence[Table], chosen: Sequence[tuple[Table, list[str]]]
-    ) -> dict[str, HeadraceError]:
-        """Report entries that match nothing, and return the tables that must wait for them."""
-        choices, ids = self.job.choices, {table.id for table in discovered}
-        present = {entry for t in discovered for entry in choices.matching(t.id, t.qualified)}
-        past = set()
-        for source, (record, landed) in self.own.items():
-            entries = choices.matching(source, landed.qualified_source)
-            past.update(entries)
-            if source not in ids and entries and choices.entries[entries[-1]].enabled:
-                self.report.warn(f"{source} is no longer in the source. {record.target} is kept.")
-
-        refused: dict[str, HeadraceError] = {}
-        for entry, choice in choices.entries.items():
-            if entry in present:
-                covered = [table for table, entries in chosen if entry in entries]
-                refused |= self._check_rules(choice, covered)
-                continue
-            nothing = f"`{entry}` under `tables` matches no table.{did_you_mean(entry, ids)}"
-            if entry in past:
-                pass
-            elif choice.protects or (choice.enabled and not is_pattern(entry)):
-                self.report.fail(Misconfigured(nothing), private=False)
-            elif choice.enabled or not is_pattern(entry):
-                self.report.warn(nothing)
-            if choice.protects:
-                waiting = Misconfigured(
-                    f"It is new, and the privacy rules of `{entry}` match no table: they may be "
-                    "meant for this one.",
-                    f"Correct or remove `{entry}`.",
-                )
-                refused |= {table.id: waiting for table, _ in chosen if table.id not in self.own}
-        return refused
-
-    def _check_rules(self, choice: TableChoice, covered: list[Table]) -> dict[str, HeadraceError]:
-        """Each of an entry's rules must match a column in one of its tables at least."""
-        if not all(table.columns for table in covered):
-            return {}  # checked when the columns are known
-        columns = {column.name for table in covered for column in table.columns}
-        columns.update(*(self.own[table.id][1].rules for table in covered if table.id in self.own))
-        try:
-            require_matches(choice.columns, columns)
-        except Misconfigured as error:
-            return {table.id: error for table in covered}
-        return {}
-
     def _targets(self, tables: Sequence[Table]) -> dict[str, Target]:
         limit = self.job.destination.capabilities.name_bytes
         targets = {source: record.target for source, (record, _) in self.own.items()}
@@ -183,6 +146,12 @@ class Planner:
             raise table.unreadable
         record, landed = self._landed(table, target, existing.get(target))
         choice, rules = self.job.choices.entries[entries[-1]], Rules.of(self.job.choices, entries)
+        unasked = table.id not in self.own and is_pattern(entries[-1])
+        watch = LeakWatch(rules, landed, self._protected if unasked else ())
+        if table.columns:
+            watch.check_renames(table.columns)
+            for written in watch.check_names([c.name for c in table.columns], landed.rules):
+                self.report.warn(f"{table.id}: the column of the rule `{written}` is gone.")
         selection = self._select(table, choice, rules, landed)
         hashes = Rule.HASH in rules.written.values()
         facts = fingerprint(
@@ -193,7 +162,9 @@ class Planner:
             None if table.columns else rules.written,
             fingerprint(self.job.hash_key.hex()) if hashes else None,
         )
-        return Plan(selection, choice, rules, record, landed, facts, exists=target in existing)
+        return Plan(
+            selection, choice, rules, watch, record, landed, facts, exists=target in existing
+        )
 
     def _landed(
         self, table: Table, target: Target, columns: set[str] | None
@@ -239,8 +210,6 @@ class Planner:
                     f"`{name}` is part of the key, so it cannot be blocked: rows would merge.",
                     "Hash it instead, or set another `primary_key`.",
                 )
-        for written in rules.gone(declared, landed.rules) if declared else ():
-            self.report.warn(f"{table.id}: the column of the rule `{written}` is no longer there.")
 
         columns = []
         for column in table.columns:

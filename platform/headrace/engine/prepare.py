@@ -15,7 +15,7 @@ from headrace.engine import names
 from headrace.engine.choices import Rule
 from headrace.engine.job import Job
 from headrace.engine.plan import Plan
-from headrace.engine.privacy import hashed, require_matches
+from headrace.engine.privacy import hashed
 from headrace.engine.survey import Seen, survey
 
 Columns = dict[str, tuple[Type | None, pa.Array]]
@@ -27,6 +27,7 @@ class Preparer:
         self._hash_key = job.hash_key
         self._capabilities = job.destination.capabilities
         self._written = plan.rules
+        self._watch = plan.watch
         self._key = plan.selection.key
         self._known = set(plan.landed.rules)
         self._taken = {*plan.landed.columns, *names.SYSTEM_COLUMNS}
@@ -50,8 +51,12 @@ class Preparer:
     def rows(self, message: Rows) -> Prepared:
         batch, count = message.batch, message.batch.num_rows
         absent = {given.name for given in batch.schema if pa.types.is_null(given.type)}
-        self._check(batch.schema.names, absent)
-        columns = self._protected(batch.drop_columns(list(absent)))
+        batch = batch.drop_columns(list(absent))
+        if not self._declares:
+            batch = batch.rename_columns(self._usual_spellings(batch.schema.names))
+            absent -= set(batch.schema.names)
+            self._check(tuple(batch.schema.names), absent)
+        columns = self._protected(batch)
         if message.file is not None:
             columns[FILE] = types.TEXT, pa.repeat(message.file, count)
         if not self._key:
@@ -66,20 +71,30 @@ class Preparer:
     def keys(self, batch: pa.RecordBatch) -> Prepared:
         return self._surveyed(self._protected(batch.select(list(self._key))))
 
-    def _check(self, given: list[str], absent: Collection[str]) -> None:
+    def _usual_spellings(self, given: list[str]) -> list[str]:
+        """`Name` in one file is `name` in the next."""
+        unused = {n.casefold(): n for n in (*self.names, *self._key) if n not in given}
+        spellings = []
+        for name in given:
+            usual = name if name in self.names else unused.pop(name.casefold(), name)
+            spellings.append(usual if self._written(usual) is self._written(name) else name)
+        return spellings
+
+    def _check(self, present: tuple[str, ...], absent: Collection[str]) -> None:
         """What planning does for declared columns, done here for those known only by reading."""
-        present = tuple(name for name in given if name not in absent)
         if present in self._checked:
             return
-        for name, times in Counter(given).items():
+        for name, times in Counter(present).items():
             if times > 1:
-                raise FixData(f"The source sent {times} columns called `{name}`.")
+                raise FixData(f"It has {times} columns called `{name}`.")
         for name in self._key:
             if name not in present:
-                raise FixData(f"The key column `{name}` is missing.{did_you_mean(name, present)}")
-        if not self._declares:
-            require_matches(self._written.written, {*given, *self._known})
-            self._written.gone(present, self._known)
+                raise FixData(
+                    f"It has no column `{name}` for the key.{did_you_mean(name, present)}",
+                    "Correct that, or `primary_key`.",
+                )
+        self._watch.check_names(present, self._known, absent)
+        self._known.update(present)
         self._checked.add(present)
 
     def _meet(self, columns: Collection[str]) -> None:

@@ -1,13 +1,13 @@
 """Which rule a column falls under, and hashing."""
 
 import hmac
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from headrace.contract import Misconfigured, Type, canonical, did_you_mean
-from headrace.engine.choices import Choices, Rule, fits, is_pattern, specificity
+from headrace.contract import Type, canonical
+from headrace.engine.choices import Choices, Rule, fits, is_pattern, specificity, strictness
 from headrace.engine.names import snake_case
 
 
@@ -29,31 +29,19 @@ class Rules:
     def __call__(self, column: str) -> Rule:
         def rank(written: str) -> tuple[bool, bool, int, int]:
             closeness = specificity(written) if is_pattern(written) else 0
-            strictness = list(Rule).index(self.written[written])
-            return written == column, not is_pattern(written), closeness, strictness
+            return (
+                written == column,
+                not is_pattern(written),
+                closeness,
+                strictness(self.written[written]),
+            )
 
         covering = [written for written in self.written if covers(written, column)]
         return self.written[max(covering, key=rank)] if covering else Rule.KEEP
 
-    def gone(self, columns: Collection[str], known: Collection[str]) -> list[str]:
-        """The rules whose column the source no longer has.
-
-        Raises if a new column would land in clear beside one: it may be the old one, renamed.
-        """
-        gone = [
-            written
-            for written, rule in self.written.items()
-            if rule is not Rule.KEEP and matches_any(written, known)
-            if not matches_any(written, columns)
-        ]
-        for column in columns if gone else ():
-            if column not in known and column not in self.written and self(column) is Rule.KEEP:
-                raise Misconfigured(
-                    f"The rule `{gone[0]}: {self.written[gone[0]]}` no longer matches a column, "
-                    f"and `{column}` is new: it may be that column, renamed.",
-                    f"Give `{column}` a rule of its own: hash, block or keep.",
-                )
-        return gone
+    def uncovered(self, column: str) -> bool:
+        """Whether it would land in clear with nobody having said so."""
+        return self(column) is Rule.KEEP and column not in self.written
 
 
 def covers(written: str, column: str) -> bool:
@@ -66,15 +54,6 @@ def covers(written: str, column: str) -> bool:
 
 def matches_any(written: str, columns: Iterable[str]) -> bool:
     return any(covers(written, column) for column in columns)
-
-
-def require_matches(rules: Mapping[str, Rule], columns: Collection[str]) -> None:
-    for written, rule in rules.items():
-        if not matches_any(written, columns):
-            raise Misconfigured(
-                f"The rule `{written}: {rule}` matches no column.{did_you_mean(written, columns)}",
-                "Nothing lands here until it is corrected or removed.",
-            )
 
 
 def hashed(values: pa.Array, type_: Type | None, key: bytes) -> pa.Array:

@@ -3,7 +3,7 @@
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from headrace.contract import (
     Checkpoint,
     Complete,
     Failed,
+    FixData,
     HeadraceError,
     Keys,
     Message,
@@ -42,12 +43,22 @@ Event = Unit | Failed | End
 class Reading:
     """Also the `Context` that the source is given."""
 
-    def __init__(self, job: Job, plans: Sequence[Plan], folder: Path, observer: Observer) -> None:
+    def __init__(
+        self,
+        job: Job,
+        plans: Sequence[Plan],
+        folder: Path,
+        observer: Observer,
+        refused: Iterable[tuple[str, str]],
+    ) -> None:
+        """`refused` are files, each with its table, that have already failed in this sync."""
         self._job = job
         self._plans = plans
         self._observer = observer
         self._open = {plan.id: _TableReader(job, plan, folder) for plan in plans}
-        self._abandoned: set[str] = set()
+        self._abandoned: set[tuple[str, str | None]] = set(refused)
+        for table, _ in self._abandoned:
+            self._open[table].failed_files = True
         self._stopped = threading.Event()
         self.events: queue.Queue[Event] = queue.Queue(_WAITING_UNITS)
         self._thread = threading.Thread(target=self._run, name="reader", daemon=True)
@@ -56,11 +67,11 @@ class Reading:
     def blobs(self, table: str) -> BlobFolder:
         return BlobFolder(self._job, table)
 
-    def wants(self, table: str) -> bool:
-        return table not in self._abandoned
+    def wants(self, table: str, file: str | None = None) -> bool:
+        return not self._abandoned.intersection([(table, None), (table, file)])
 
-    def abandon(self, table: str) -> None:
-        self._abandoned.add(table)
+    def abandon(self, table: str, file: str | None = None) -> None:
+        self._abandoned.add((table, file))
 
     def stop(self) -> None:
         """Waits only a little: the thread may be stuck on a source that does not answer."""
@@ -86,10 +97,15 @@ class Reading:
             if not self.wants(message.table):
                 continue
             reader = self._open[message.table]
+            file = message.file if isinstance(message, Rows | Complete) else None
             try:
+                if not self.wants(message.table, file):
+                    raise FixData("The source went on with it after it had failed.")
                 reader.take(message)
             except Exception as error:
-                message = Failed(message.table, HeadraceError.of(error))
+                alone = file if self.wants(message.table, file) else None
+                message = Failed(message.table, HeadraceError.of(error).about(file), alone)
+                reader.take(message)
             self._react(message, reader)
         for table in list(self._open):
             self._close(table, finished=True)
@@ -105,7 +121,7 @@ class Reading:
             case Failed():
                 if message.file is None:
                     self._close(message.table, finished=False)
-                    self.abandon(message.table)
+                self.abandon(message.table, message.file)
                 self._send(message)
 
     def _close(self, table: str, *, finished: bool) -> None:
@@ -124,7 +140,7 @@ class _TableReader:
         self._plan = plan
         self._folder = folder
         self._preparer = Preparer(job, plan)
-        self._failed_files = False
+        self.failed_files = False
         self._mid_scope = False
         self._start_unit()
 
@@ -147,7 +163,7 @@ class _TableReader:
                 unit.checkpoint = message
                 self._mark = len(unit.spool.entries), len(unit.complete_files), unit.complete
             case Failed():
-                self._failed_files = True
+                self.failed_files = True
                 self._discard()
 
     def is_due(self) -> bool:
@@ -163,7 +179,7 @@ class _TableReader:
 
     def last(self, *, finished: bool) -> Unit | None:
         """What can still land when reading ends, well or badly."""
-        if self._plan.rebuild and (self._failed_files or not finished):
+        if self._plan.rebuild and (self.failed_files or not finished):
             return None
         if not finished:
             self._discard()
@@ -175,7 +191,7 @@ class _TableReader:
     def cut(self) -> Unit:
         unit, preparer = self._unit, self._preparer
         unit.names, unit.rules = dict(preparer.names), dict(preparer.rules)
-        unit.declared, unit.failed_files = preparer.declared, self._failed_files
+        unit.declared, unit.failed_files = preparer.declared, self.failed_files
         self._start_unit()
         return unit
 

@@ -3,18 +3,19 @@
 import queue
 import secrets
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 from headrace.contract import Failed, FixData, FixSettings, HeadraceError, ReadAgain, TryAgain
-from headrace.contract.destination import RESCUED, Superseded
+from headrace.contract.destination import RESCUED, RepeatedKeys, Superseded
 from headrace.engine import clearing
 from headrace.engine.access import Access
 from headrace.engine.blobs import BlobFolder
 from headrace.engine.brake import Held
 from headrace.engine.job import Job, Observer, Outcome, Report, Step
-from headrace.engine.landing import Landing
+from headrace.engine.landing import Landing, has_news
 from headrace.engine.plan import Plan, Planner, resume
 from headrace.engine.reading import End, Event, Reading
 from headrace.engine.spool import Unit
@@ -51,17 +52,21 @@ class _Sync:
         self._report = report
         self._access = access
         self._folder = folder
+        self._again: dict[str, bool] = {}
+        """The tables that need another round, and whether it is from their start."""
+        self._refused: set[tuple[str, str]] = set()
 
     def run(self) -> None:
-        again = self._transfer(self._plan())
+        self._transfer(self._plan())
         for _ in range(_ROUNDS - 1):
-            if again:
-                again = self._transfer(self._plan(again))
-        for table in again:
-            error = TryAgain("It kept changing shape while it was read.", "Sync again.")
+            if again := self._again:
+                self._again = {}
+                self._transfer(self._plan(again))
+        for table in self._again:
+            error = TryAgain("It kept changing while it was read.", "Sync again.")
             self._report.fail(error, table, private=False)
 
-    def _plan(self, again: Collection[str] = ()) -> list[Plan]:
+    def _plan(self, again: Mapping[str, bool] | None = None) -> list[Plan]:
         job = self._job
         discovered = job.source.discover()
         warehouse = self._access.warehouse()
@@ -73,7 +78,7 @@ class _Sync:
             plans = [plan for plan in plans if not clearing.overdue(job, plan.landed)]
         plans = [plan for plan in plans if not again or plan.id in again]
         for plan in plans:
-            resume(job, plan, from_start=job.full or bool(again))
+            resume(job, plan, from_start=job.full or bool(again and again[plan.id]))
         return plans
 
     def _clear(self, planner: Planner) -> bool:
@@ -84,16 +89,15 @@ class _Sync:
                 continue
             any_due = True
             try:
-                clearing.clear(self._job, self._access.warehouse(), record, landed, self._folder)
+                self._access.write(partial(clearing.clear, self._job, record, self._folder))
             except (FixData, FixSettings) as error:
                 self._report.fail(error, landed.source, private=True)
             else:
                 self._report.note(landed.source, f"cleared the landed values of {', '.join(due)}")
         return any_due
 
-    def _transfer(self, plans: Sequence[Plan]) -> set[str]:
-        """Returns the tables that have to be read again from their start."""
-        by_id, again = {plan.id: plan for plan in plans}, set()
+    def _transfer(self, plans: Sequence[Plan]) -> None:
+        by_id = {plan.id: plan for plan in plans}
         for plan in plans:
             whole = plan.state is None or plan.landed.mid_pass
             self._report.outcome.tables[plan.id].held = plan.landed.held
@@ -101,14 +105,16 @@ class _Sync:
             self._report.observer.started(plan.id, rows)
 
         self._report.reading = True
-        reading, broken = Reading(self._job, plans, self._folder, self._report.observer), set()
+        refused = [(table, file) for table, file in self._refused if table in by_id]
+        reading = Reading(self._job, plans, self._folder, self._report.observer, refused)
+        broken = set()
         try:
             while not isinstance(event := self._next(reading), End):
                 plan = by_id[event.table]
                 if isinstance(event, Failed):
                     if isinstance(event.error, ReadAgain):
                         self._report.note(plan.id, f"{event.error} Reading it again.")
-                        again.add(plan.id)
+                        self._again[plan.id] = True
                     else:
                         self._report.fail(event.error, plan.id, private=plan.rules.protects)
                     continue
@@ -122,7 +128,8 @@ class _Sync:
             BlobFolder(self._job, plan.id).keep_only(plan.landed.blobs)
         if event.error:
             raise event.error
-        return (again | {plan.id for plan in plans if plan.commits and plan.landed.stale}) - broken
+        stale = [plan.id for plan in plans if plan.commits and plan.landed.stale]
+        self._again |= {table: True for table in stale if table not in broken}
 
     def _next(self, reading: Reading) -> Event:
         try:
@@ -132,13 +139,15 @@ class _Sync:
             return reading.events.get()
 
     def _land(self, plan: Plan, unit: Unit) -> bool:
-        landing = Landing(self._job, plan, unit, self._report)
-        if landing.needed:
-            warehouse = self._access.warehouse()  # failing to open it ends the whole sync
+        if has_news(plan, unit):
+            self._access.warehouse()  # failing to open it ends the whole sync
             try:
-                landing.commit(warehouse)
+                self._access.write(lambda w: Landing(self._job, plan, unit, self._report).commit(w))
             except Held as held:
                 self._report.outcome.tables[plan.id].held = held.rows
+                return False
+            except RepeatedKeys as repeats:
+                self._refuse_files(plan, repeats)
                 return False
             except Superseded:
                 raise
@@ -150,6 +159,17 @@ class _Sync:
         if unit.final:
             self._report.observer.step(plan.id, Step.FINISHED, 0)
         return True
+
+    def _refuse_files(self, plan: Plan, repeats: RepeatedKeys) -> None:
+        """The other files of the unit land in the next round."""
+        self._again.setdefault(plan.id, False)
+        for file, (first, last) in repeats.lines.items():
+            self._refused.add((plan.id, file))
+            error = FixData(
+                f"Rows {first:,} and {last:,} have the same key, so one would be lost.",
+                "Remove one of them, or change `primary_key`.",
+            )
+            self._report.fail(error.about(file), plan.id, private=False)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Subclass `DestinationKit` in a test module, with `destination` and `broken_destination` fixtures."""
+"""Subclass `DestinationKit`, and give it `destination` and `broken_destination` fixtures."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -66,7 +66,7 @@ class Replica:
     def blobs(self, table: str) -> "Replica":
         return self
 
-    def wants(self, table: str) -> bool:
+    def wants(self, table: str, file: str | None = None) -> bool:
         return True
 
     def put(self, content: bytes) -> str:

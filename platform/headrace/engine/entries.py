@@ -1,0 +1,106 @@
+"""Every entry under `tables`, and every privacy rule, must match something."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from headrace.contract import (
+    Failed,
+    HeadraceError,
+    Misconfigured,
+    Rows,
+    Selection,
+    Table,
+    did_you_mean,
+)
+from headrace.contract.destination import Record
+from headrace.engine.blobs import BlobFolder
+from headrace.engine.choices import Rule, is_pattern
+from headrace.engine.job import Job, Report
+from headrace.engine.landed import Landed
+from headrace.engine.privacy import matches_any
+
+Refusals = dict[str, HeadraceError]
+
+
+@dataclass
+class EntryCheck:
+    """Also the `Context` of a source that is read only to learn its columns."""
+
+    job: Job
+    report: Report
+    own: Mapping[str, tuple[Record, Landed]]
+
+    def run(
+        self, discovered: Sequence[Table], chosen: Sequence[tuple[Table, list[str]]]
+    ) -> Refusals:
+        """Report entries that match nothing, and return the tables that must wait for them."""
+        choices, ids = self.job.choices, {table.id for table in discovered}
+        present = {entry for t in discovered for entry in choices.matching(t.id, t.qualified)}
+        past = self._note_dropped_tables(ids)
+        refused: Refusals = {}
+        for entry, choice in choices.entries.items():
+            if entry in present:
+                covered = [table for table, entries in chosen if entry in entries]
+                refused |= self._check_rules(choice.columns, covered)
+                continue
+            nothing = f"`{entry}` under `tables` matches nothing in the source."
+            nothing = (
+                "The source has no tables." if entry == "*" else nothing + did_you_mean(entry, ids)
+            )
+            if entry in past:
+                pass
+            elif choice.protects or (choice.enabled and not is_pattern(entry)):
+                self.report.fail(Misconfigured(nothing), private=False)
+            elif choice.enabled or not is_pattern(entry):
+                self.report.warn(nothing)
+            if choice.protects:
+                waiting = Misconfigured(
+                    f"It is new, and the privacy rules of `{entry}` match no table: they may be "
+                    "meant for this one.",
+                    f"Correct or remove `{entry}`.",
+                )
+                refused |= {table.id: waiting for table, _ in chosen if table.id not in self.own}
+        return refused
+
+    def blobs(self, table: str) -> BlobFolder:
+        return BlobFolder(self.job, table)
+
+    def wants(self, table: str, file: str | None = None) -> bool:
+        return True
+
+    def _note_dropped_tables(self, ids: set[str]) -> set[str]:
+        """Returns the entries that match a landed table."""
+        choices, past = self.job.choices, set()
+        for source, (record, landed) in self.own.items():
+            entries = choices.matching(source, landed.qualified_source)
+            past.update(entries)
+            if source not in ids and entries and choices.entries[entries[-1]].enabled:
+                self.report.warn(f"{source} is no longer in the source. {record.target} is kept.")
+        return past
+
+    def _check_rules(self, rules: Mapping[str, Rule], covered: list[Table]) -> Refusals:
+        """Each of an entry's rules must match a column in one of its tables at least."""
+        columns = {column.name for table in covered for column in table.columns}
+        columns.update(*(self.own[table.id][1].rules for table in covered if table.id in self.own))
+        undeclared = [table for table in covered if not table.columns]
+        unreadable: Refusals = {}
+        for written, rule in rules.items():
+            while undeclared and not matches_any(written, columns):
+                columns.update(self._first_columns(undeclared.pop(), unreadable))
+            if not matches_any(written, columns):
+                error = Misconfigured(
+                    f"The rule `{written}: {rule}` matches no column."
+                    + did_you_mean(written, columns),
+                    "Nothing lands here until it is corrected or removed.",
+                )
+                return {table.id: error for table in covered} | unreadable
+        return {}
+
+    def _first_columns(self, table: Table, unreadable: Refusals) -> list[str]:
+        for message in self.job.source.read([Selection(table)], {}, self):
+            if isinstance(message, Rows):
+                return list(message.batch.schema.names)
+            if isinstance(message, Failed):
+                error = message.error
+                unreadable[table.id] = type(error)(error.cause, error.cure)  # its detail may quote
+        return []
