@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -16,13 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from headrace.contract import FixData, field, types
+from headrace.contract.overlap import read_ahead
 from headrace.contract.values import matches
-from headrace_connectors.files.quotes import StrictQuotes
+from headrace_connectors.files.csv_blocks import MAX_ROW_BYTES, blocks
 from headrace_connectors.files.settings import FileOptions
 
 MAX_COLUMNS = 1_500
-MAX_ROW_BYTES = 32 << 20
-_BLOCK_BYTES = 2 << 20
 _SAMPLE_LINES = 30
 
 csv.field_size_limit(MAX_ROW_BYTES)
@@ -62,18 +61,12 @@ class CsvFile:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """At least one, so that a file with no rows still has its columns."""
-        done = 1  # the header
-        for block_bytes in (_BLOCK_BYTES, MAX_ROW_BYTES):
-            passed = 0
-            try:
-                for batch in map(_without_empty_rows, self._parse(block_bytes)):
-                    yield self._labelled(batch[max(0, done - passed) :])
-                    passed += batch.num_rows
-                    done = max(done, passed)
-                return
-            except (pa.ArrowException, OSError, ValueError) as error:
-                if "straddl" not in str(error):  # Arrow's word for a row longer than a block
-                    break
+        header = 1
+        with suppress(pa.ArrowException, OSError, ValueError):
+            for batch in map(_without_empty_rows, read_ahead(self._parse())):
+                yield self._labelled(batch[header:])
+                header = 0 if batch.num_rows else header
+            return
         # Arrow's errors quote the row and name no line, so look again the slow way.
         with self._records() as records:
             for line, record in records:
@@ -102,29 +95,29 @@ class CsvFile:
             and not matches(values, r"-?(?:0\.\d+|\d+\.(?:\d\d?|\d{4,}))").true_count
         )
 
-    def _parse(self, block_bytes: int) -> Iterator[pa.RecordBatch]:
+    def _parse(self) -> Iterator[pa.RecordBatch]:
+        reading = pyarrow.csv.ReadOptions(
+            column_names=self.columns,
+            skip_rows=self._skipped,
+            block_size=2 * MAX_ROW_BYTES,
+            use_threads=False,
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self._delimiter, quote_char=self._quoted and '"', newlines_in_values=True
+        )
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(self.columns, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=self._quotes_all,
+        )
         with pa.input_stream(self._path) as stream:
             if self._charset != "utf-8":
                 stream = pa.transcoding_input_stream(stream, self._charset, "utf-8")
-            reader = pyarrow.csv.open_csv(
-                StrictQuotes(stream, self._delimiter) if self._quoted else stream,
-                pyarrow.csv.ReadOptions(
-                    column_names=self.columns, skip_rows=self._skipped, block_size=block_bytes
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._delimiter,
-                    quote_char=self._quoted and '"',
-                    newlines_in_values=True,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self.columns, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    quoted_strings_can_be_null=self._quotes_all,
-                ),
-            )
-            with closing(reader):
-                yield from reader
+            for block in blocks(stream, self._delimiter, quoted=self._quoted):
+                table = pyarrow.csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
+                reading.skip_rows = 0
+                yield from table.combine_chunks().to_batches()
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:

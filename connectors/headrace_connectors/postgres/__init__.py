@@ -15,7 +15,7 @@ from headrace_connectors.sql import SqlSource
 
 class PostgresSettings(PostgresServer):
     range_rows: int = Field(
-        120_000,
+        122_880,  # what DuckDB writes in one piece
         ge=1,
         description="The most rows in a key range: the step in which a table is read and compared.",
     )

@@ -1,7 +1,7 @@
 """How the loader speaks to DuckDB."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import ClassVar
 
@@ -28,10 +28,13 @@ class DuckDBDialect(Dialect):
         self._connection = connection
 
     def query(self, sql: str) -> list[Row]:
-        rows: list[Row] = []
-        with translated_errors(sql):
-            rows = self._connection.execute(sql).fetchall()
-        return rows
+        with translated_errors():
+            try:
+                return self._connection.execute(sql).fetchall()
+            except duckdb.Error as error:
+                if sql == "COMMIT" and "succeeded and is durable" in str(error):
+                    return []  # only the checkpoint after it failed; the next statement says so
+                raise
 
     def execute(self, sql: str) -> int:
         rows = self.query(sql)
@@ -100,6 +103,16 @@ class DuckDBDialect(Dialect):
     def try_cast(self, value: str, type_: Type) -> str:
         return f"TRY({self.cast(value, type_)})"
 
+    def update(self, table: str, values: Mapping[str, str], source: str, matched: str) -> None:
+        """An UPDATE keeps its changes in memory, and then rewrites every column that it touched."""
+        replaced = ", ".join(f"{value} AS {column}" for column, value in values.items())
+        self.execute(f"""
+            CREATE TEMPORARY TABLE "#updated" AS
+                SELECT t.* REPLACE ({replaced}) FROM {table} t, {source} s WHERE {matched};
+            DELETE FROM {table} AS t USING {source} s WHERE {matched};
+            INSERT INTO {table} FROM "#updated";
+            DROP TABLE "#updated" """)
+
     def scrub(self) -> None:
         """Freed blocks keep their bytes until they are used again, so use them."""
         self.execute(f"CHECKPOINT {DATABASE}")
@@ -132,12 +145,10 @@ class _OnePass:
 
 
 @contextmanager
-def translated_errors(sql: str = "") -> Iterator[None]:
+def translated_errors() -> Iterator[None]:
     try:
         yield
     except duckdb.Error as error:
-        if sql == "COMMIT" and "is durable" in str(error):
-            return  # only the checkpoint after it failed, and the next statement will say so
         # By its text, since running out during a commit is reported as a transaction error.
         if re.search("Out of Memory|could not allocate block|failed to (pin|allocate)", str(error)):
             raise Cramped("DuckDB ran out of memory.", "Sync on a machine with more.") from None

@@ -10,6 +10,7 @@ from psycopg2.extensions import connection
 
 from headrace.contract import FixData, Kind, Type, as_text
 from headrace.contract.destination import DELETED, Target
+from headrace.contract.overlap import read_ahead
 from headrace.contract.servers.postgres import interval_text, translated_errors
 from headrace_destinations.postgres.views import views_set_aside
 from headrace_destinations.sql import Dialect
@@ -50,12 +51,9 @@ class PostgresDialect(Dialect):
         names = rows.schema.names
         copy = f"COPY {table} ({', '.join(map(self.quote, names))}) FROM STDIN (FORMAT csv)"
         loaded = 0
-        for batch in rows:
-            text = pa.BufferOutputStream()
-            writable = pa.RecordBatch.from_arrays([_for_csv(c) for c in batch.columns], names)
-            pyarrow.csv.write_csv(writable, text, _NO_HEADER)
+        for text in read_ahead(map(_as_csv, rows)):
             with translated_errors():
-                self._cursor.copy_expert(copy, pa.BufferReader(text.getvalue()), size=1 << 20)
+                self._cursor.copy_expert(copy, pa.BufferReader(text), size=1 << 20)
             loaded += self._cursor.rowcount
         return loaded
 
@@ -130,6 +128,13 @@ class PostgresDialect(Dialect):
 
     def _regclass(self, target: Target) -> str:
         return self.literal(self.table(target))
+
+
+def _as_csv(batch: pa.RecordBatch) -> pa.Buffer:
+    text = pa.BufferOutputStream()
+    writable = pa.record_batch([_for_csv(values) for values in batch.columns], batch.schema.names)
+    pyarrow.csv.write_csv(writable, text, _NO_HEADER)
+    return text.getvalue()
 
 
 def _for_csv(values: pa.Array) -> pa.Array:

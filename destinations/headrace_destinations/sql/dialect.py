@@ -77,6 +77,11 @@ class Dialect(ABC):
         """A condition that the warehouse can join on quickly."""
         return f"{one} IS NOT DISTINCT FROM {other}"
 
+    def update(self, table: str, values: Mapping[str, str], source: str, matched: str) -> None:
+        """Set quoted columns to expressions, in the rows of `table t` that `source s` matches."""
+        assignments = ", ".join(f"{column} = {value}" for column, value in values.items())
+        self.execute(f"UPDATE {table} AS t SET {assignments} FROM {source} s WHERE {matched}")
+
     def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
         """Change a column's type in place, setting it to the expression `value`."""
         self.execute(

@@ -1,23 +1,21 @@
 """Landing rows: stage them, classify them against the table, apply the difference."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from headrace.contract import types
 from headrace.contract.destination import (
-    DELETED,
     FILE,
     LINE,
     ROW_ID,
-    SYNCED_AT,
     Applied,
     RepeatedKeys,
     Stream,
 )
-from headrace_destinations.sql.table import SqlTable
+from headrace_destinations.sql.table import NOW, SqlTable
 
 # No landed column can have these names.
 _ORDER, _NTH, _CHANGE = "#order", "#nth", "#change"
@@ -38,11 +36,7 @@ class Staged:
 
 def load_first(table: SqlTable, rows: Stream, *, distinct: bool) -> Applied | None:
     """Straight into the table. None, with nothing loaded, if a key turns out to repeat."""
-    system = {
-        SYNCED_AT: lambda _, count: pa.repeat(table.now, count),
-        DELETED: lambda _, count: pa.repeat(False, count),
-    }
-    inserted = table.load(table.name, _with_columns(rows(), system))
+    inserted = table.load(table.name, rows())
     if not distinct and _has_repeats(table, table.name):
         table.sql.execute(f"DELETE FROM {table.name}")
         return None
@@ -55,8 +49,7 @@ def stage(table: SqlTable, rows: Stream, *, distinct: bool) -> Staged:
     columns = reader.schema.names
     if distinct:
         return Staged(table.stage(reader), columns, shared_keys=False)
-    numbered = _with_columns(reader, {_ORDER: lambda first, count: pa.arange(first, first + count)})
-    staged = table.stage(numbered, {_ORDER: types.INTEGER})
+    staged = table.stage(_numbered(reader), {_ORDER: types.INTEGER})
     if not _has_repeats(table, staged):
         return Staged(staged, columns, shared_keys=False)
     if table.shape.key == (ROW_ID,):
@@ -90,18 +83,18 @@ def apply(table: SqlTable, staged: Staged, changes: str) -> Applied:
     if counts["changed"] or counts["moved"]:
         fixed = [column for column in table.shape.key if not table.equals_loosely(column)]
         written = [sql.quote(column) for column in staged.columns if column not in fixed]
-        sql.execute(f"""
-            UPDATE {table.name} AS t SET {", ".join(f"{c} = s.{c}" for c in written)},
-                {table.synced_at} = CASE s.{change}
-                    WHEN 'changed' THEN {table.now_sql} ELSE t.{table.synced_at} END
-            FROM {changes} s
-            WHERE {table.same_key()} AND NOT t.{table.deleted} AND s.{change} <> 'new'""")
+        values = {column: f"s.{column}" for column in written}
+        values[table.synced_at] = (
+            f"CASE s.{change} WHEN 'changed' THEN {NOW} ELSE t.{table.synced_at} END"
+        )
+        matched = f"{table.same_key()} AND NOT t.{table.deleted} AND s.{change} <> 'new'"
+        sql.update(table.name, values, changes, matched)
     if counts["new"]:
         _make_way_for_returning_keys(table, changes)
         columns = table.listed(staged.columns)
         sql.execute(f"""
-            INSERT INTO {table.name} ({columns}, {table.synced_at}, {table.deleted})
-            SELECT {columns}, {table.now_sql}, FALSE FROM {changes} WHERE {change} = 'new'""")
+            INSERT INTO {table.name} ({columns})
+            SELECT {columns} FROM {changes} WHERE {change} = 'new'""")
     refiled = FILE in staged.columns and table.count(f'{changes} WHERE "#refiled"') > 0
     return Applied(counts["new"], counts["changed"], shared_keys=staged.shared_keys or refiled)
 
@@ -145,7 +138,7 @@ def rebuild(
     sql.execute(f"""
         INSERT INTO {table.name} ({columns}, {table.synced_at}, {table.deleted})
         SELECT {columns},
-            CASE {change} WHEN 'same' THEN {table.synced_at} ELSE {table.now_sql} END,
+            CASE {change} WHEN 'same' THEN {table.synced_at} ELSE {NOW} END,
             {change} = 'gone'
         FROM {rebuilt}""")
     counts = _count_changes(table, rebuilt)
@@ -198,18 +191,12 @@ def _refuse_repeats_within_a_file(table: SqlTable, staged: str) -> None:
         raise RepeatedKeys({name: (first, last) for name, first, last in repeats})
 
 
-def _with_columns(
-    rows: pa.RecordBatchReader, makers: Mapping[str, Callable[[int, int], pa.Array]]
-) -> pa.RecordBatchReader:
-    """Each maker is given the number of rows before a batch, and in it."""
-
+def _numbered(rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
     def batches() -> Iterator[pa.RecordBatch]:
         before = 0
         for batch in rows:
-            for name, make in makers.items():
-                batch = batch.append_column(name, make(before, batch.num_rows))
+            yield batch.append_column(_ORDER, pa.arange(before, before + batch.num_rows))
             before += batch.num_rows
-            yield batch
 
-    added = [pa.field(name, make(0, 0).type) for name, make in makers.items()]
-    return pa.RecordBatchReader.from_batches(pa.schema([*rows.schema, *added]), batches())
+    schema = rows.schema.append(pa.field(_ORDER, pa.int64()))
+    return pa.RecordBatchReader.from_batches(schema, batches())

@@ -1,7 +1,6 @@
 """One landed table inside a transaction: its columns, its side tables and its scratch tables."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from datetime import UTC, datetime
 
 import pyarrow as pa
 
@@ -18,6 +17,7 @@ from headrace.contract.destination import (
 from headrace_destinations.sql.dialect import Dialect
 
 SYSTEM = {SYNCED_AT: types.TIMESTAMPTZ, DELETED: types.BOOLEAN}
+NOW = "CURRENT_TIMESTAMP"  # the warehouse's clock, which every worker shares
 _SCAN_ROWS = 2_000
 
 
@@ -30,8 +30,6 @@ class SqlTable:
         self.sql = sql
         self.target = target
         self.name = sql.table(target)
-        self.now = datetime.now(UTC)
-        self.now_sql = f"CAST('{self.now.isoformat()}' AS {sql.type_name(types.TIMESTAMPTZ)})"
         self.deleted = sql.quote(DELETED)
         self.synced_at = sql.quote(SYNCED_AT)
         self.seen = Target(BOOKKEEPING_SCHEMA, f"seen_{fingerprint(*target)}")
@@ -41,7 +39,8 @@ class SqlTable:
     def create(self, columns: Mapping[str, Type]) -> None:
         self.forget_keys()  # of an earlier table by this name
         self.sql.create_schema(self.target.schema)
-        system = [f"{definition} NOT NULL" for definition in self.definitions(SYSTEM)]
+        synced_at, deleted = self.definitions(SYSTEM)
+        system = [f"{synced_at} NOT NULL DEFAULT {NOW}", f"{deleted} NOT NULL DEFAULT FALSE"]
         definitions = ", ".join([*self.definitions(columns), *system])
         self.sql.execute(f"CREATE TABLE {self.name} ({definitions})")
 

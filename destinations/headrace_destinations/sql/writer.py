@@ -6,7 +6,7 @@ from headrace.contract import types
 from headrace.contract.destination import Applied, Record, Stream, Target
 from headrace_destinations.sql import mirror
 from headrace_destinations.sql.dialect import Dialect
-from headrace_destinations.sql.table import SqlTable
+from headrace_destinations.sql.table import NOW, SqlTable
 
 _HELD = "#held"
 
@@ -81,7 +81,7 @@ class SqlWriter(SqlTable):
     def delete_missing(self, *, only_held: bool = False) -> int:
         chosen = f"s.{self._held}" if only_held else "TRUE"
         deleted = self.sql.execute(f"""
-            UPDATE {self.name} AS t SET {self.deleted} = TRUE, {self.synced_at} = {self.now_sql}
+            UPDATE {self.name} AS t SET {self.deleted} = TRUE, {self.synced_at} = {NOW}
             FROM {self._missing} s
             WHERE {self.same_key()} AND NOT t.{self.deleted} AND {chosen}""")
         self.sql.execute(f"DELETE FROM {self._missing} AS s WHERE {chosen}")

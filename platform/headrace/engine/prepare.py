@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from concurrent.futures import Executor, Future
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,7 +24,9 @@ Prepared = tuple[pa.RecordBatch, dict[str, Seen]]
 
 
 class Preparer:
-    def __init__(self, job: Job, plan: Plan) -> None:
+    def __init__(self, job: Job, plan: Plan, pool: Executor) -> None:
+        """Columns are surveyed side by side in `pool`: Arrow does that outside Python's lock."""
+        self._pool = pool
         self._hash_key = job.hash_key
         self._capabilities = job.destination.capabilities
         self._written = plan.rules
@@ -59,17 +62,21 @@ class Preparer:
         columns = self._protected(batch)
         if message.file is not None:
             columns[FILE] = types.TEXT, pa.repeat(message.file, count)
-        if not self._key:
-            columns[ROW_ID] = types.TEXT, _row_ids(columns, count)
+        identified = dict(columns)
         if message.file is not None:
             columns[LINE] = types.INTEGER, pa.arange(message.first_line, message.first_line + count)
-        prepared, seen = self._surveyed(columns)
+        surveys = self._start_surveys(columns)
+        if not self._key:
+            columns[ROW_ID] = types.TEXT, _row_ids(identified, count)
+            surveys |= self._start_surveys({ROW_ID: columns[ROW_ID]})
+        prepared, seen = _finished(columns, surveys)
         emptied = [name for name in absent if name in self.names]
         seen |= {self.names[n]: Seen() for n in emptied if self._written(n) is not Rule.BLOCK}
         return prepared, seen
 
     def keys(self, batch: pa.RecordBatch) -> Prepared:
-        return self._surveyed(self._protected(batch.select(list(self._key))))
+        columns = self._protected(batch.select(list(self._key)))
+        return _finished(columns, self._start_surveys(columns))
 
     def _usual_spellings(self, given: list[str]) -> list[str]:
         """`Name` in one file is `name` in the next."""
@@ -113,14 +120,17 @@ class Preparer:
             columns[self.names[given.name]] = type_, values
         return columns
 
-    def _surveyed(self, columns: Columns) -> Prepared:
-        fields = [field(name, type_, values.type) for name, (type_, values) in columns.items()]
-        arrays = [values for _, values in columns.values()]
-        seen = {
-            name: survey(values, type_, self._capabilities)
+    def _start_surveys(self, columns: Columns) -> dict[str, Future[Seen]]:
+        return {
+            name: self._pool.submit(survey, values, type_, self._capabilities)
             for name, (type_, values) in columns.items()
         }
-        return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)), seen
+
+
+def _finished(columns: Columns, surveys: dict[str, Future[Seen]]) -> Prepared:
+    fields = [field(name, type_, values.type) for name, (type_, values) in columns.items()]
+    batch = pa.record_batch([values for _, values in columns.values()], schema=pa.schema(fields))
+    return batch, {name: future.result() for name, future in surveys.items()}
 
 
 def _row_ids(columns: Columns, count: int) -> pa.Array:
@@ -133,4 +143,4 @@ def _row_ids(columns: Columns, count: int) -> pa.Array:
         label = pc.if_else(values.is_valid(), name, None) if values.null_count else name
         parts += [label, as_text(values)]
     rows = concat(*parts, separator="\x1f", skip_nulls=True).cast(pa.binary()).to_pylist()
-    return pa.array(map(xxhash.xxh3_128_hexdigest, rows), pa.string(), size=count)
+    return pa.array(map(xxhash.xxh3_64_hexdigest, rows), pa.string(), size=count)

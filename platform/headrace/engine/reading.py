@@ -1,9 +1,11 @@
 """The reading half of a sync: a thread that turns a source's messages into spooled units."""
 
+import os
 import queue
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +57,8 @@ class Reading:
         self._job = job
         self._plans = plans
         self._observer = observer
-        self._open = {plan.id: _TableReader(job, plan, folder) for plan in plans}
+        self._pool = pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4), "survey")
+        self._open = {p.id: _TableReader(p, Preparer(job, p, pool), folder) for p in plans}
         self._abandoned: set[tuple[str, str | None]] = set(refused)
         for table, _ in self._abandoned:
             self._open[table].failed_files = True
@@ -77,6 +80,7 @@ class Reading:
         """Waits only a little: the thread may be stuck on a source that does not answer."""
         self._stopped.set()
         self._thread.join(timeout=2)
+        self._pool.shutdown()
 
     def _run(self) -> None:
         try:
@@ -136,10 +140,10 @@ class Reading:
 
 
 class _TableReader:
-    def __init__(self, job: Job, plan: Plan, folder: Path) -> None:
+    def __init__(self, plan: Plan, preparer: Preparer, folder: Path) -> None:
         self._plan = plan
         self._folder = folder
-        self._preparer = Preparer(job, plan)
+        self._preparer = preparer
         self.failed_files = False
         self._mid_scope = False
         self._start_unit()

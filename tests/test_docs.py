@@ -1,0 +1,87 @@
+"""The manual says what the product does."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from headrace.cli import main
+from headrace.contract import registry
+from headrace.control.config import ConnectionEntry, TableEntry
+from headrace.control.keys import Keyring
+from headrace.engine.choices import Choices, TableChoice
+from headrace.engine.job import Job, Observer
+from headrace.engine.sync import sync
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def example(page, language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_readmes_configuration_syncs(source, project, duck, monkeypatch):
+    source.sql("CREATE TABLE t AS SELECT 1 AS v")
+    login = source.role("GRANT SELECT ON t TO {}")
+    monkeypatch.setenv("SHOP_PASSWORD", login["password"])
+    ours = f"port: {login['port']}, database: {login['database']}, user: {login['user']}"
+    text = example("README.md", "yaml").replace("port: 5432, database: shop, user: reader", ours)
+    project.file.write_text(text)
+    project.sync()
+    assert duck.values("t", "v") == [1]
+
+
+def test_the_reference_configuration_is_valid(project, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "secret")
+    project.file.write_text(example("docs/configuration.md", "yaml"))
+    project.apply("--no-checks")
+    assert "customers*.csv" in project.run("export").stdout
+
+
+def test_the_example_source_syncs(duck, tmp_path):
+    defined = {}
+    exec(example("docs/writing-a-source.md", "python"), defined)
+    service = registry.destination_class("duckdb")
+    for up_to in (3, 2):
+        source = defined["Squares"](defined["SquaresSettings"](up_to=up_to))
+        destination, choices = service(service.settings_class(**duck.config)), {"*": TableChoice()}
+        keys = Keyring(["k" * 16])
+        sync(
+            Job("shop", "shop", source, destination, Choices(choices), b"", keys, tmp_path),
+            Observer(),
+        )
+    assert duck.rows("squares", "square, _deleted", "TRUE") == [(1, False), (4, False), (9, True)]
+
+
+@pytest.mark.parametrize(
+    ("page", "model"),
+    [
+        ("configuration", ConnectionEntry),
+        ("configuration", TableEntry),
+        ("postgres", registry.source_class("postgres").settings_class),
+        ("files", registry.source_class("files").settings_class),
+        ("files", registry.source_class("files").table_settings_class),
+        ("destinations", registry.destination_class("duckdb").settings_class),
+        ("destinations", registry.destination_class("postgres").settings_class),
+    ],
+)
+def test_every_setting_is_documented(page, model):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    keys = [info.alias or name for name, info in model.model_fields.items()]
+    assert [key for key in keys if f"`{key}`" not in text] == []
+
+
+def test_every_command_and_option_is_documented():
+    text = (ROOT / "docs" / "commands.md").read_text()
+    words = [f"headrace {name}" for name in main.commands]
+    words += [name for command in main.commands.values() for p in command.params for name in p.opts]
+    assert [word for word in words if word[0] in "h-" and f"`{word}" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text(), re.M)
+        anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert anchor in ("", *anchors), (path, anchor)

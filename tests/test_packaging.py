@@ -1,0 +1,29 @@
+"""The wheel, and the demo that `scripts/run` shows."""
+
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_wheel_holds_every_file_of_the_four_packages(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("*.whl")
+    packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    assert packed == {
+        path.relative_to(ROOT / root).as_posix()
+        for root in ("platform", "connectors", "destinations", "frontend")
+        for path in (ROOT / root).rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+
+
+def test_the_demo_shop_syncs_and_changes(project, duck):
+    for _ in range(2):
+        subprocess.run([sys.executable, ROOT / "scripts/demo_shop.py", project.folder], check=True)
+        synced = project.sync()
+    assert all(synced.counts("customers"))
+    assert list(duck.columns("customers")) == ["id", "name", "email", "city", "tier"]
