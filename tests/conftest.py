@@ -1,11 +1,12 @@
-import os
 from pathlib import Path
 
 import pytest
 
+from headrace.control import broker
 from headrace.engine import reading
 from tests.rig import postgres
 from tests.rig.project import Project
+from tests.rig.service import Service, require
 from tests.rig.warehouses import DuckDBWarehouse, PostgresWarehouse
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
@@ -13,9 +14,7 @@ SAMPLES = Path(__file__).parents[2] / "shared" / "samples"
 
 @pytest.fixture(scope="session")
 def server():
-    if postgres.programs() is None:
-        missing = pytest.fail if os.environ.get("CI") else pytest.skip
-        missing("Postgres's server programs are not installed")
+    require(postgres.programs(), "Postgres")
     with postgres.running(
         "fsync=off", "timezone=America/Los_Angeles", "datestyle=German"
     ) as server:
@@ -48,7 +47,15 @@ def warehouse(request):
 def project(tmp_path, monkeypatch, transactional_db):
     monkeypatch.setenv("HEADRACE_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("HEADRACE_SECRET_KEYS", raising=False)
+    broker.app.cache_clear()  # its folder is in the home
     return Project(tmp_path)
+
+
+@pytest.fixture
+def service(tmp_path):
+    """`headrace serve`, up and healthy, with an admin's client."""
+    with Service(tmp_path) as running:
+        yield running.serve()
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from django.core.management import call_command
 
 from headrace.control.lease import lease, try_to_take
 from headrace.control.models import Connection, Lease
-from tests.rig.project import HEADRACE
+from tests.rig.service import HEADRACE
 
 OLD_KEY, NEW_KEY = "an-old-key-" * 3, "a-new-key-" * 3
 
@@ -59,7 +59,7 @@ def test_keys_rotate_and_a_wrong_one_harms_nothing(shop, monkeypatch):
 def test_a_lease_is_kept_by_its_heartbeat_and_lost_when_taken(shop):
     shop.apply()
     connection = Connection.objects.get()
-    with lease(connection, pytest.fail, timedelta(seconds=0.4)) as lost:
+    with lease(connection, pytest.fail, timedelta(seconds=0.4)) as (_, lost):
         first = Lease.objects.get().expires_at
         while Lease.objects.get().expires_at == first:
             time.sleep(0.05)

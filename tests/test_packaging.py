@@ -1,4 +1,4 @@
-"""The wheel, and the demo that `scripts/run` shows."""
+"""The wheel."""
 
 import subprocess
 import sys
@@ -19,11 +19,3 @@ def test_the_wheel_holds_every_file_of_the_four_packages(tmp_path):
         for path in (ROOT / root).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-
-
-def test_the_demo_shop_syncs_and_changes(project, duck):
-    for _ in range(2):
-        subprocess.run([sys.executable, ROOT / "scripts/demo_shop.py", project.folder], check=True)
-        synced = project.sync()
-    assert all(synced.counts("customers"))
-    assert list(duck.columns("customers")) == ["id", "name", "email", "city", "tier"]

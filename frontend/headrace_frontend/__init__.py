@@ -1,1 +1,1 @@
-"""The package reserved for the dashboard."""
+"""The pages: joining, signing in, and the API's reference."""

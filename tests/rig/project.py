@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +11,7 @@ from click.testing import CliRunner
 from headrace.cli import main
 from headrace.control.syncs import run_sync
 from headrace.engine.job import Observer
-
-HEADRACE = Path(sys.executable).with_name("headrace")
+from tests.rig.service import HEADRACE
 
 
 @dataclass

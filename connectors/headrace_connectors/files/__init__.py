@@ -25,6 +25,7 @@ from headrace.contract import (
     checked,
     fingerprint,
 )
+from headrace.contract.settings import require_not_own_state
 from headrace_connectors.files.csv_file import CsvFile
 from headrace_connectors.files.folder import File, by_table, glob_matches, list_files
 from headrace_connectors.files.parquet_file import ParquetFile
@@ -170,7 +171,7 @@ class _TableOfFiles:
         format_ = self._options.format or file.format
         if format_ is None:
             raise FixSettings("Its name does not say what kind of file it is.", "Set `format`.")
-        return _FORMATS[format_](file.path, self._options)
+        return _FORMATS[format_](require_not_own_state(file.path), self._options)
 
     def _failure(self, file: File, raised: Exception) -> Failed:
         return Failed(self._table, HeadraceError.of(raised).about(file.name), file.name)

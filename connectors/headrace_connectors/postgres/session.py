@@ -26,18 +26,19 @@ class Session:
         self._questions: connection | None = None
         self._rows: adbc.AdbcConnection | None = None
         self._rows_cleanup = ExitStack()
-        self._in_snapshot = threading.Lock()
+        self._in_use = threading.RLock()
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
-        if self._questions is None or self._questions.closed:
-            self._questions = self.server.connect(_READ_ONLY)
-        with translated_errors(), self._questions.cursor() as cursor:
-            cursor.execute(sql)
-            return cursor.fetchall()
+        with self._in_use, translated_errors():
+            if self._questions is None or self._questions.closed:
+                self._questions = self.server.connect(_READ_ONLY)
+            with self._questions.cursor() as cursor:
+                cursor.execute(sql)
+                return cursor.fetchall()
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        with self._in_snapshot:
+        with self._in_use:
             try:
                 self._execute("BEGIN ISOLATION LEVEL REPEATABLE READ")
                 yield
@@ -55,12 +56,12 @@ class Session:
                 yield from reader
 
     def close(self) -> None:
-        # Closing a connection under the thread that is reading from it would crash the process.
-        if self._in_snapshot.acquire(blocking=False):
+        # Closing a connection under the thread that is reading from it would hang or crash.
+        if self._in_use.acquire(blocking=False):
             self._close_rows()
             if self._questions:
                 self._questions.close()
-            self._in_snapshot.release()
+            self._in_use.release()
 
     def _execute(self, sql: str) -> None:
         with self._statement(sql) as statement:

@@ -2,32 +2,59 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+if TYPE_CHECKING:
+    from headrace.cli.local import Local
+    from headrace.cli.remote import Remote
+
+    Place = Local | Remote
+
 DONE, FAILED, WRONG_CONFIGURATION, INTERRUPTED = 0, 1, 2, 130
+
+Command = Callable[..., int | None]
 
 _file = click.Path(dir_okay=False, path_type=Path)
 _yes = click.option(
     "--yes", is_flag=True, help="Let new privacy rules clear landed values without asking."
 )
+_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_host = click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen.")
+_port = click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+_slots = click.option(
+    "--slots", type=click.IntRange(1), default=4, show_default=True, help="Syncs to run at once."
+)
+
+
+def _anywhere(command: Command) -> Command:
+    """The command acts on the home, or on a server. It is given the `place`."""
+    for option in (
+        click.option(
+            "--secret", envvar="HEADRACE_API_SECRET", show_envvar=True, help="Its secret."
+        ),
+        click.option("--key", envvar="HEADRACE_API_KEY", show_envvar=True, help="An API key."),
+        click.option("--url", help="Act on the server at this address."),
+    ):
+        command = option(command)
+    return command
 
 
 class _Command(click.Command):
-    """Opens the home first, and turns a failure into a message and an exit code."""
+    """Opens the home or the server first, and turns a failure into a message and an exit code."""
 
     def invoke(self, ctx: click.Context) -> Any:
         from django.db import Error as DatabaseError
 
         from headrace.cli.terminal import say
         from headrace.contract import HeadraceError, Misconfigured
-        from headrace.control.home import start
 
         try:
-            start(say)
-            ctx.exit(super().invoke(ctx))
+            self._open(ctx.params)
+            ctx.exit(super().invoke(ctx) or DONE)
         except (HeadraceError, OSError) as error:
             say(HeadraceError.of(error).explain(()), "red")
             ctx.exit(WRONG_CONFIGURATION if isinstance(error, Misconfigured) else FAILED)
@@ -35,12 +62,36 @@ class _Command(click.Command):
             say(f"The control database cannot be used: {error}".strip(), "red")
             ctx.exit(FAILED)
         except KeyboardInterrupt:
-            say("Stopped. The next sync takes up from the last checkpoint.")
+            say("Stopped.")
             sys.stdout.flush()
             os._exit(INTERRUPTED)  # a reader may be waiting on its source
 
+    def _open(self, params: dict[str, Any]) -> None:
+        from headrace.cli.terminal import say
+        from headrace.control.home import start
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+        anywhere = "url" in params
+        url, key, secret = (params.pop(name, None) for name in ("url", "key", "secret"))
+        if url:
+            from headrace.cli.remote import Remote
+
+            if not (key and secret):
+                raise click.UsageError("--url needs --key and --secret, or their variables.")
+            params["place"] = Remote(url, key, secret)
+            return
+        start(say)
+        if anywhere:
+            from headrace.cli.local import Local
+
+            params["place"] = Local()
+
+
+class _Group(click.Group):
+    command_class = _Command
+    group_class = type
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="headrace", prog_name="headrace")
 def main() -> None:
     """Keep a warehouse's copy of your databases and files right.
@@ -49,59 +100,138 @@ def main() -> None:
     """
 
 
-@main.command(cls=_Command)
+@main.command()
+@_host
+@_port
+@_slots
+@click.option("--demo", is_flag=True, help="Add a generated shop, files and a warehouse.")
+def serve(host: str, port: int, slots: int, demo: bool) -> None:
+    """Run the web server, a worker and the scheduler."""
+    from headrace.cli import services
+
+    services.serve(host, port, slots, demo=demo)
+
+
+@main.command()
+@_host
+@_port
+def web(host: str, port: int) -> None:
+    """Run the web server alone."""
+    from headrace.cli import services
+
+    services.run(services.web(host, port))
+
+
+@main.command()
+@_slots
+def worker(slots: int) -> None:
+    """Run a worker alone."""
+    from headrace.cli import services
+
+    services.run(services.worker(slots))
+
+
+@main.command()
+def scheduler() -> None:
+    """Run the scheduler alone."""
+    from headrace.cli import services
+
+    services.run(services.scheduler())
+
+
+@main.command()
 @click.argument("file", type=_file)
 @click.option("--dry-run", is_flag=True, help="Show and check the difference, and store nothing.")
 @click.option("--prune", is_flag=True, help="Also remove what FILE does not mention.")
 @click.option("--no-checks", is_flag=True, help="Store it without running the setup checks.")
+@click.option("--overwrite", is_flag=True, help="Also undo what was changed by other means.")
 @_yes
-def apply(file: Path, dry_run: bool, prune: bool, no_checks: bool, yes: bool) -> int:
+@_anywhere
+def apply(place: "Place", file: Path, no_checks: bool, yes: bool, **options: bool) -> int:
     """Make the stored configuration match a YAML or JSON file."""
-    from headrace.cli.configure import Refused, apply_file
+    from headrace.cli.configure import apply_file, verdict
 
-    try:
-        apply_file(file, dry_run=dry_run, prune=prune, checks=not no_checks, yes=yes)
-    except Refused as refusal:
-        return refusal.exit_code
-    return DONE
+    result = apply_file(place, file, checks=not no_checks, clear_landed_values=yes, **options)
+    return verdict(result, dry_run=options["dry_run"])
 
 
-@main.command(cls=_Command)
-def export() -> int:
+@main.command()
+@_anywhere
+def export(place: "Place") -> None:
     """Print the stored configuration, with secrets as ${VARIABLES}."""
-    from headrace.control.export import export
-
-    click.echo(export(), nl=False)
-    return DONE
+    click.echo(place.export(), nl=False)
 
 
-@main.command(cls=_Command)
+@main.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option("-f", "--file", type=_file, help="Apply this file first.")
 @click.option("--full", is_flag=True, help="Read everything again, and write what differs.")
 @click.option("--allow-deletes", is_flag=True, help="Approve the deletions that are held.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@_json
 @_yes
-def sync(
-    names: tuple[str, ...],
-    file: Path | None,
-    full: bool,
-    allow_deletes: bool,
-    as_json: bool,
-    yes: bool,
-) -> int:
+@_anywhere
+def sync(place: "Place", names: tuple[str, ...], file: Path | None, **options: bool) -> int:
     """Sync the named connections now, or all of them."""
     from headrace.cli.run import sync_now
 
-    return sync_now(names, file, full=full, allow_deletes=allow_deletes, as_json=as_json, yes=yes)
+    return sync_now(place, names, file, **options)
 
 
-@main.command(cls=_Command)
-@click.argument("name")
-def check(name: str) -> int:
+@main.command()
+@click.argument("name", required=False)
+@click.option("--deploy", is_flag=True, help="Run Django's deployment checks instead.")
+@_anywhere
+def check(place: "Place", name: str | None, deploy: bool) -> int:
     """Run the setup checks of a connection or a destination."""
     from headrace.cli.configure import exit_code, show_checks
     from headrace.cli.terminal import show
-    from headrace.control.checks import check
 
-    return exit_code(show_checks(check(name), show))
+    if deploy:
+        from headrace.cli.services import check_deployment
+
+        return check_deployment()
+    if name is None:
+        raise click.UsageError("Name a connection or a destination.")
+    return exit_code(show_checks(place.check(name), show))
+
+
+@main.group()
+def apikey() -> None:
+    """Make and revoke API keys."""
+
+
+@apikey.command("create")
+@click.argument("label")
+@click.option(
+    "--role", type=click.Choice(["admin", "editor", "viewer"]), default="admin", show_default=True
+)
+@_json
+def create_key(label: str, role: str, as_json: bool) -> None:
+    """Print a new key, and its secret this once."""
+    import json
+
+    from headrace.control import accounts
+    from headrace.control.audit import Actor
+
+    key, secret = accounts.create_key(Actor.shell(), label, role)
+    click.echo(json.dumps({"key": key.key, "secret": secret}, indent=None if as_json else 2))
+
+
+@apikey.command("list")
+def list_keys() -> None:
+    """Print the keys that are in use."""
+    from headrace.cli.terminal import show
+    from headrace.control.models import ApiKey
+
+    for key in ApiKey.objects.filter(revoked_at=None):
+        show(f"{key.key}  {key.role:6}  {key.created_at:%Y-%m-%d}  {key.label}")
+
+
+@apikey.command("revoke")
+@click.argument("key_id", metavar="KEY")
+def revoke_key(key_id: str) -> None:
+    """Stop a key from working."""
+    from headrace.control import accounts
+    from headrace.control.audit import Actor
+
+    accounts.revoke_key(Actor.shell(), key_id)

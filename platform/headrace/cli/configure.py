@@ -2,70 +2,68 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from headrace.cli import DONE, FAILED, WRONG_CONFIGURATION
 from headrace.cli.terminal import say, show
-from headrace.control.apply import Proposal
-from headrace.control.checks import Result
 from headrace.control.config_file import ConfigFile
-from headrace.engine.choices import Rule
+from headrace.results import ApplyResult, CheckResult
+
+if TYPE_CHECKING:
+    from headrace.cli import Place
 
 Printer = Callable[[str, str], None]
 
 _COLOURS = {"+": "green", "~": "yellow", "-": "red"}
 
 
-class Refused(Exception):
-    """Nothing was stored, and the user has been told why."""
-
-    def __init__(self, connections: Sequence[str], reason: str, exit_code: int) -> None:
-        self.connections = connections
-        self.reason = reason
-        self.exit_code = exit_code
-
-
 def apply_file(
-    path: Path,
-    *,
-    dry_run: bool = False,
-    prune: bool = False,
-    checks: bool = True,
-    yes: bool = False,
-    before_sync: bool = False,
-) -> None:
+    place: "Place", path: Path, *, before_sync: bool = False, **options: bool
+) -> ApplyResult:
     file = ConfigFile(path)
-    proposal = Proposal(file.read(), file.mistakes, prune=prune)
-    difference = proposal.difference()
-    for line in difference or ["No changes."] * (not before_sync):
+    wanted = file.read()
+    result = place.apply(wanted, file.mistakes, **options)
+    for line in result.difference or ["No changes."] * (not (before_sync or result.conflicts)):
         (say if before_sync else show)(line, _COLOURS.get(line[0], ""))
-    if not difference:
-        return
+    _list("Kept, as it was changed by other means since the last apply:", result.kept)
+    _list("Changed both in the file and by other means since the last apply:", result.conflicts)
+    show_checks(result.checks, say, warnings=not before_sync)
+    _list(
+        "The next sync will clear these landed values, in deleted rows too, for good:",
+        result.clearances,
+    )
 
-    if checks and (failed := show_checks(proposal.check(), say, warnings=not before_sync)):
-        say("Nothing was changed.")
-        reason = "\n".join(error for result in failed for error in result.errors)
-        raise Refused(proposal.connections, reason, exit_code(failed))
-
-    if clearances := proposal.clearances():
-        say(
-            "The next sync will clear these landed values, in deleted rows too, for good:", "yellow"
-        )
-        for each in clearances:
-            fate = "replaced by hashes" if each.rule is Rule.HASH else "set to null"
-            say(f"  {each.table}.{each.column}: {fate}")
-        if not (dry_run or yes or _confirmed()):
-            say(reason := "Nothing was changed. To go ahead without being asked, add --yes.")
-            raise Refused(proposal.connections, reason, WRONG_CONFIGURATION)
-
-    if dry_run:
+    if options.get("dry_run"):
         say("This was a dry run: nothing was changed.")
-    else:
-        proposal.commit()
+    elif result.conflicts:
+        say("Nothing was changed. Make the file agree, or let it win with --overwrite.")
+    elif result.clearances and not result.stored:
+        if _confirmed():
+            agreed = options | {"checks": False, "clear_landed_values": True}
+            return place.apply(wanted, file.mistakes, **agreed)
+        say("Nothing was changed. To go ahead without being asked, add --yes.")
+    elif not result.stored:
+        say("Nothing was changed.")
+    return result
 
 
-def show_checks(results: Iterable[Result], put: Printer, *, warnings: bool = True) -> list[Result]:
+def verdict(result: ApplyResult, *, dry_run: bool = False) -> int:
+    if failed := [check for check in result.checks if check.errors]:
+        return exit_code(failed)
+    return DONE if result.stored or (dry_run and not result.conflicts) else WRONG_CONFIGURATION
+
+
+def _list(heading: str, lines: Sequence[str]) -> None:
+    if lines:
+        say(heading, "yellow")
+        say("\n".join(f"  {line}" for line in lines))
+
+
+def show_checks(
+    results: Iterable[CheckResult], put: Printer, *, warnings: bool = True
+) -> list[CheckResult]:
     """Each as it finishes. Returns those that failed."""
     failed = []
     for result in results:
@@ -80,7 +78,7 @@ def show_checks(results: Iterable[Result], put: Printer, *, warnings: bool = Tru
     return failed
 
 
-def exit_code(failed: Sequence[Result]) -> int:
+def exit_code(failed: Sequence[CheckResult]) -> int:
     if not failed:
         return DONE
     return WRONG_CONFIGURATION if any(result.misconfigured for result in failed) else FAILED

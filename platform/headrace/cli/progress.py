@@ -54,5 +54,5 @@ class _Watcher(Observer):
                 visible=step is not Step.FINISHED,
             )
 
-    def log(self, level: Level, message: str) -> None:
+    def log(self, level: Level, message: str, table: str | None = None) -> None:
         say(f"{self._connection}: {message}", _COLOURS[level])

@@ -2,35 +2,31 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
 from rich.table import Table
 
 from headrace.cli import DONE, FAILED, WRONG_CONFIGURATION
-from headrace.cli.configure import Refused, apply_file
+from headrace.cli.configure import apply_file, verdict
 from headrace.cli.progress import watching
 from headrace.cli.terminal import results, show, text
-from headrace.control.jobs import connections_named
-from headrace.control.syncs import run_sync
-from headrace.engine.job import Counts, Outcome, Status
+from headrace.contract import Misconfigured, did_you_mean
+from headrace.results import Counts, SyncResult
+
+if TYPE_CHECKING:
+    from headrace.cli import Place
 
 _ALWAYS_COUNTED = ("inserted", "updated", "deleted")
-_COLOURS = {Status.SUCCESS: "green", Status.HELD: "yellow", Status.FAILED: "red"}
+_COLOURS = {"success": "green", "held": "yellow"}
 _IDLE_TABLES_SHOWN = 10
 
 
-@dataclass(frozen=True)
-class Finished:
-    connection: str
-    seconds: float
-    outcome: Outcome
-
-
 def sync_now(
+    place: "Place",
     names: tuple[str, ...],
     file: Path | None,
     *,
@@ -39,46 +35,55 @@ def sync_now(
     as_json: bool,
     yes: bool,
 ) -> int:
-    try:
-        if file:
-            apply_file(file, yes=yes, before_sync=True)
-    except Refused as refusal:
+    applied = apply_file(place, file, before_sync=True, clear_landed_values=yes) if file else None
+    if applied and not applied.stored:
         if as_json:
-            outcome = Outcome(errors=[refusal.reason])
-            _print_json([Finished(name, 0, outcome) for name in names or refusal.connections])
-        return refusal.exit_code
+            failures = [error for check in applied.checks for error in check.errors]
+            reason = "\n".join(failures or applied.conflicts) or "Clearing was not agreed to."
+            _print_json(
+                [SyncResult(0, n, "failed", error=reason) for n in names or applied.connections]
+            )
+        return verdict(applied)
 
     finished = []
-    for name in connections_named(names):
+    for name in _chosen(names, place.connection_names()):
         with watching(name) as watcher:
-            record, outcome = run_sync(name, watcher, full=full, allow_deletes=allow_deletes)
-        finished.append(Finished(name, record.seconds, outcome))
+            finished.append(place.sync(name, watcher, full=full, allow_deletes=allow_deletes))
     (_print_json if as_json else _print_summary)(finished)
 
-    if any(each.outcome.misconfigured for each in finished):
+    if any(each.misconfigured for each in finished):
         return WRONG_CONFIGURATION
-    return DONE if all(each.outcome.status is Status.SUCCESS for each in finished) else FAILED
+    return DONE if all(each.status == "success" for each in finished) else FAILED
 
 
-def _print_json(finished: Sequence[Finished]) -> None:
+def _chosen(names: tuple[str, ...], known: list[str]) -> list[str]:
+    if not known:
+        raise Misconfigured("There are no connections yet.", "Add some with: headrace apply FILE")
+    for name in names:
+        if name not in known:
+            raise Misconfigured(f"There is no connection `{name}`.{did_you_mean(name, known)}")
+    return list(dict.fromkeys(names)) or known
+
+
+def _print_json(finished: Sequence[SyncResult]) -> None:
     def counted(counts: Counts) -> dict[str, Any]:
         return {key: n for key, n in asdict(counts).items() if n or key in _ALWAYS_COUNTED}
 
     syncs = [
         {
             "connection": each.connection,
-            "status": each.outcome.status,
+            "status": each.status,
             "seconds": round(each.seconds, 3),
-            "error": "\n".join(each.outcome.errors) or None,
-            "warnings": each.outcome.warnings,
-            "tables": {table: counted(counts) for table, counts in each.outcome.tables.items()},
+            "error": each.error,
+            "warnings": each.warnings,
+            "tables": {table: counted(counts) for table, counts in each.tables.items()},
         }
         for each in finished
     ]
     click.echo(json.dumps({"syncs": syncs}))
 
 
-def _print_summary(finished: Sequence[Finished]) -> None:
+def _print_summary(finished: Sequence[SyncResult]) -> None:
     summary = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     summary.add_column("Connection", overflow="fold")
     summary.add_column("Table", overflow="fold")
@@ -86,7 +91,7 @@ def _print_summary(finished: Sequence[Finished]) -> None:
         summary.add_column(heading.capitalize(), justify="right", no_wrap=True)
     summary.add_column("")
     for each in finished:
-        tables, failed = each.outcome.tables, each.outcome.failed_tables
+        tables, failed = each.tables, each.failed_tables
         idle = {table for table in tables if tables[table] == Counts() and table not in failed}
         folded = idle if len(idle) > _IDLE_TABLES_SHOWN else set()
         for table, counts in sorted(tables.items()):
@@ -100,5 +105,5 @@ def _print_summary(finished: Sequence[Finished]) -> None:
     if summary.row_count:
         results.print(summary)
     for each in finished:
-        status = each.outcome.status
-        show(f"{each.connection}: {status} ({each.seconds:.1f} s)", _COLOURS[status])
+        status = each.status
+        show(f"{each.connection}: {status} ({each.seconds:.1f} s)", _COLOURS.get(status, "red"))

@@ -1,5 +1,6 @@
 """Finds services by entry point, and imports each only when it is used."""
 
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from typing import Any
@@ -17,6 +18,17 @@ def source_class(service: str) -> type[Source]:
 def destination_class(service: str) -> type[Destination]:
     found: type[Destination] = _load("destination", service)
     return found
+
+
+def load_all() -> None:
+    """One that cannot be imported says so when it is used."""
+    for entry_point in (*_installed("source"), *_installed("destination")):
+        with suppress(ImportError):
+            entry_point.load()
+
+
+def source_names() -> list[str]:
+    return sorted(_installed("source").names)
 
 
 @cache

@@ -2,15 +2,26 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, SecretStr, ValidationInfo
+
+from headrace.contract.errors import Misconfigured
 
 
 class Settings(BaseModel):
     """Describe every field. Those typed `SecretStr` are stored encrypted and never shown."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    address_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that decide where the secrets go. To change one is to enter them again."""
+
+    def address(self) -> list[object]:
+        return [getattr(self, name) for name in self.address_fields]
+
+    def local_paths(self) -> list[Path]:
+        return [value for _, value in self if isinstance(value, Path)]
 
     def secrets(self) -> dict[str, str]:
         return {
@@ -24,9 +35,23 @@ class Settings(BaseModel):
         return self.model_dump(mode="json", exclude_unset=True, exclude=set(self.secrets()))
 
 
+OWN_STATE: set[Path] = set()
+"""Headrace's keys, control database and working folders, which no service may open."""
+
+
+def require_not_own_state(path: Path) -> Path:
+    real = Path(os.path.realpath(path))
+    if not OWN_STATE.isdisjoint([real, *real.parents]):
+        raise Misconfigured("This path leads to Headrace's own state.", "Choose another.")
+    return path
+
+
 def _from_the_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / os.path.expanduser(path)  # noqa: PTH111  (pathlib raises for an unknown user)
+    try:
+        return require_not_own_state(folder / path.expanduser())
+    except (Misconfigured, RuntimeError) as error:
+        raise ValueError(str(error).rstrip(".")) from None
 
 
 LocalPath = Annotated[Path, AfterValidator(_from_the_file)]

@@ -1,113 +1,119 @@
-"""Making the stored configuration match a wanted one: see the difference, check it, commit it."""
+"""Making the stored configuration match a file, without undoing what was changed by other means."""
 
-import json
-import shutil
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any
 
 from django.db import transaction
-from pydantic import SecretStr
 
-from headrace.contract import did_you_mean
-from headrace.control import store
-from headrace.control.checks import Result, run_checks
-from headrace.control.config import Configuration, DestinationConfig
-from headrace.control.jobs import folder_of, job_for
+from headrace.control import checks, store
+from headrace.control.audit import Actor
+from headrace.control.change import Change, flat, nested, require_secrets_again, shown
+from headrace.control.config import Configuration, DestinationConfig, Parser
+from headrace.control.jobs import job_for
 from headrace.control.mistakes import Mistakes
-from headrace.engine.preflight import Clearance, clearances
+from headrace.engine.choices import Rule
+from headrace.engine.preflight import clearances
+from headrace.results import ApplyResult
 
-Config = TypeVar("Config", bound=DestinationConfig)
+
+@dataclass(frozen=True)
+class ApplyOptions:
+    dry_run: bool = False
+    prune: bool = False
+    checks: bool = True
+    overwrite: bool = False
+    """Take the file's word for everything that it mentions."""
+    clear_landed_values: bool = False
 
 
-class Proposal:
-    def __init__(self, wanted: Configuration, mistakes: Mistakes, *, prune: bool = False) -> None:
-        self._stored = stored = store.load()
-        kept = Configuration() if prune else stored
-        self._after = after = Configuration(
-            kept.destinations | wanted.destinations, kept.connections | wanted.connections
+def apply(
+    wanted: Configuration, mistakes: Mistakes, actor: Actor, options: ApplyOptions
+) -> ApplyResult:
+    """Stores nothing after a conflict or a failed check, or if clearing was not agreed to."""
+    merge = _Merge(wanted, mistakes, options)
+    change, result = merge.change, merge.result
+    change.authorise(actor)
+    if result.conflicts:
+        return result
+    if options.checks:
+        result.checks = list(
+            checks.run_checks(change.after, change.destinations, change.connections)
         )
-        for name, connection in wanted.connections.items():
-            if (destination := connection.entry.destination) not in after.destinations:
-                hint = did_you_mean(destination, after.destinations)
-                place = ("connections", name, "destination")
-                mistakes.add(place, f"There is no destination `{destination}`.{hint}")
-        mistakes.raise_any()
+        if any(check.errors for check in result.checks):
+            return result
+    result.clearances = cleared_by(change.after, change.connections)
+    if options.dry_run or (result.clearances and not options.clear_landed_values):
+        return result
 
-        self._destinations = _changed(stored.destinations, after.destinations)
-        changed = _changed(stored.connections, after.connections)
-        self.connections = [
-            name
-            for name, connection in after.connections.items()
-            if name in changed or connection.entry.destination in self._destinations
-        ]
-        """Those that are new or changed, or whose destination is."""
-
-    def difference(self) -> list[str]:
-        return [
-            *_difference("destination", self._stored.destinations, self._after.destinations),
-            *_difference("connection", self._stored.connections, self._after.connections),
-        ]
-
-    def check(self) -> Iterator[Result]:
-        return run_checks(self._after, self._destinations, self.connections)
-
-    def clearances(self) -> list[Clearance]:
-        """What the new privacy rules would clear. Ask before committing any."""
-        return [
-            each for name in self.connections for each in clearances(job_for(self._after, name))
-        ]
-
-    def commit(self) -> None:
-        stored, after = self._stored, self._after
-        removed = stored.connections.keys() - after.connections.keys()
-        with transaction.atomic():
-            for name in self._destinations:
-                store.save_destination(after.destinations[name])
-            for name in self.connections:
-                store.save_connection(after.connections[name])
-            store.remove(removed, stored.destinations.keys() - after.destinations.keys())
-        for name in removed:
-            shutil.rmtree(folder_of(name), ignore_errors=True)
+    with transaction.atomic():
+        store.lock()
+        merge = _Merge(wanted, mistakes, options)  # something may have changed during the checks
+        if merge.result.conflicts:
+            return merge.result
+        merge.change.commit(actor)
+        for (section, name), entry in merge.newly_applied.items():
+            store.remember_applied(section, name, entry)
+        if options.checks:
+            checks.record(change.after, change.destinations, change.connections, result.checks)
+    result.stored = True
+    return result
 
 
-def _changed(before: Mapping[str, Config], after: Mapping[str, Config]) -> list[str]:
+def cleared_by(configuration: Configuration, connections: list[str]) -> list[str]:
+    """The landed values that these connections' next syncs would clear for good."""
     return [
-        name for name in after if name not in before or _flat(before[name]) != _flat(after[name])
+        f"{each.table}.{each.column}: "
+        + ("replaced by hashes" if each.rule is Rule.HASH else "set to null")
+        for name in connections
+        for each in clearances(job_for(configuration, name))
     ]
 
 
-def _difference(
-    kind: str, before: Mapping[str, Config], after: Mapping[str, Config]
-) -> Iterator[str]:
-    for name in _changed(before, after):
-        if name not in before:
-            yield f"+ {kind} {name} ({after[name].entry.service})"
-            continue
-        yield f"~ {kind} {name}"
-        old, new = _flat(before[name]), _flat(after[name])
-        for key in old | new:
-            if old.get(key) != new.get(key):
-                yield f"    {'.'.join(key)}: {_shown(old.get(key))} → {_shown(new.get(key))}"
-    for name in before:
-        if name not in after:
-            yield f"- {kind} {name} (what has landed stays)"
+class _Merge:
+    """Three ways, key by key: the file as last applied, the file now, and what is stored."""
 
+    def __init__(self, wanted: Configuration, mistakes: Mistakes, options: ApplyOptions) -> None:
+        stored, last = store.load(), store.last_applied()
+        self.result = ApplyResult()
+        self.newly_applied: dict[tuple[str, str], dict[str, Any]] = {}
+        document = (Configuration() if options.prune else stored).in_full()
+        blended = []
+        for section, configs in wanted.sections().items():
+            for name, config in configs.items():
+                entry, base = config.in_full(), last.get((section, name), {})
+                if entry != base:
+                    self.newly_applied[section, name] = entry
+                current = stored.sections()[section].get(name)
+                if current and not options.overwrite and current.in_full() != base:
+                    entry = self._blend(f"{section}.{name}", base, config, current)
+                    blended.append((section, current, config))
+                document[section][name] = entry
 
-def _flat(config: DestinationConfig) -> dict[tuple[str, ...], Any]:
-    def leaves(key: tuple[str, ...], value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
-        if isinstance(value, dict) and value:
-            for name, inner in value.items():
-                yield from leaves((*key, name), inner)
-        else:
-            yield key, value
+        variables = stored.variables() | wanted.variables()
+        after = Parser(mistakes, variables=variables).configuration(document)
+        for section, current, config in blended:
+            merged = after.sections()[section][config.name]
+            given = dict(config.settings.secrets().items() & merged.settings.secrets().items())
+            require_secrets_again(current, merged, set(given))
+        self.change = Change(stored, after, mistakes)
+        self.result.difference = self.change.difference()
+        self.result.connections = self.change.connections
 
-    secrets = {name: SecretStr(secret) for name, secret in config.settings.secrets().items()}
-    return dict(leaves((), config.written(secrets)))
-
-
-def _shown(value: Any) -> str:
-    if value is None:
-        return "(not set)"
-    if isinstance(value, SecretStr):
-        return "******"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    def _blend(
+        self, place: str, base: dict[str, Any], file: DestinationConfig, stored: DestinationConfig
+    ) -> dict[str, Any]:
+        was, wanted, current = flat(base), flat(file.in_full()), flat(stored.in_full())
+        blend = {}
+        for key in wanted | current:
+            where = f"{place}.{'.'.join(key)}"
+            if current.get(key) in (was.get(key), wanted.get(key)):
+                blend[key] = wanted.get(key)
+                continue
+            blend[key] = current.get(key)
+            if wanted.get(key) == was.get(key):
+                self.result.kept.append(f"{where}: {shown(stored, key)}")
+            else:
+                self.result.conflicts.append(
+                    f"{where}: {shown(file, key)} in the file, but changed to {shown(stored, key)}"
+                )
+        return nested({key: value for key, value in blend.items() if value is not None})

@@ -1,39 +1,70 @@
 """The setup checks of a connection or a destination. They change nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+
+from django.utils import timezone
 
 from headrace.contract import Check, Misconfigured, did_you_mean
 from headrace.control import store
 from headrace.control.config import Configuration, DestinationConfig
 from headrace.control.jobs import destination_of, job_for
+from headrace.control.models import (
+    Connection,
+    Destination,
+    Schedule,
+    SetupState,
+    Standing,
+    storable,
+)
+from headrace.control.refusals import NotFound
+from headrace.control.schedules import MANUAL
 from headrace.engine.preflight import rehearse
+from headrace.results import CheckResult
 
 
-@dataclass(frozen=True)
-class Result:
-    subject: str
-    title: str
-    errors: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    misconfigured: bool = False
+def check(name: str) -> Iterator[CheckResult]:
+    """Of a connection and its destination, or of a destination. Records what was found."""
+    stored = store.load([name], [name])
+    if not stored.destinations:
+        known = [*Connection.objects.values_list("name"), *Destination.objects.values_list("name")]
+        hint = did_you_mean(name, [each for (each,) in known])
+        raise NotFound("Connector", f"There is no connection or destination `{name}`.{hint}")
+    results = []
+    for result in run_checks(stored, stored.destinations, stored.connections):
+        results.append(result)
+        yield result
+    record(stored, stored.destinations, stored.connections, results)
 
 
-def check(name: str) -> Iterator[Result]:
-    stored = store.load()
-    connections = [name] if name in stored.connections else []
-    destinations = {stored.connections[each].entry.destination for each in connections}
-    destinations |= {name} & stored.destinations.keys()
-    if not destinations:
-        hint = did_you_mean(name, [*stored.connections, *stored.destinations])
-        raise Misconfigured(f"There is no connection or destination `{name}`.{hint}")
-    return run_checks(stored, sorted(destinations), connections)
+def record(
+    configuration: Configuration,
+    destinations: Iterable[str],
+    connections: Iterable[str],
+    results: Sequence[CheckResult],
+) -> None:
+    def problem(*subjects: str) -> str:
+        failed = [each for each in results if each.subject in subjects and not each.partial]
+        return "\n".join(error for each in failed for error in each.errors)
+
+    for name in destinations:
+        state = SetupState.BROKEN if problem(name) else SetupState.CONNECTED
+        Destination.objects.filter(name=name).update(setup_state=state)
+    for name in connections:
+        standing = Standing.objects.filter(connection__name=name)
+        if found := problem(name, configuration.connections[name].entry.destination):
+            standing.filter(setup_state=SetupState.CONNECTED).update(setup_state=SetupState.BROKEN)
+        else:
+            if standing.filter(setup_state=SetupState.BROKEN).exists():  # make up for lost time
+                waiting = Schedule.objects.filter(connection__name=name).exclude(every=MANUAL)
+                waiting.update(next_run_at=timezone.now())
+            standing.update(setup_state=SetupState.CONNECTED)
+        standing.update(problem=storable(found), checked_at=timezone.now())
 
 
 def run_checks(
     configuration: Configuration, destinations: Iterable[str], connections: Iterable[str]
-) -> Iterator[Result]:
+) -> Iterator[CheckResult]:
     broken = set()
     for name in destinations:
         config = configuration.destinations[name]
@@ -48,7 +79,7 @@ def run_checks(
 
 def _check_connection(
     configuration: Configuration, name: str, *, with_tables: bool
-) -> Iterator[Result]:
+) -> Iterator[CheckResult]:
     job, title = job_for(configuration, name), "Match tables and columns"
     with closing(job.source):
         for result in _results(configuration.connections[name], job.source.check()):
@@ -56,13 +87,20 @@ def _check_connection(
             yield result
         if with_tables:
             found = rehearse(job)
-            yield Result(
-                name, title, tuple(found.errors), tuple(found.warnings), found.misconfigured
+            yield CheckResult(
+                name,
+                title,
+                tuple(found.errors),
+                tuple(found.warnings),
+                found.misconfigured,
+                bool(found.finished_tables),
             )
 
 
-def _results(config: DestinationConfig, checks: Iterator[Check]) -> Iterator[Result]:
+def _results(config: DestinationConfig, checks: Iterator[Check]) -> Iterator[CheckResult]:
     secrets = config.settings.secrets().values()
     for each in checks:
         errors = (each.error.explain(secrets),) if each.error else ()
-        yield Result(config.name, each.title, errors, (), isinstance(each.error, Misconfigured))
+        yield CheckResult(
+            config.name, each.title, errors, (), isinstance(each.error, Misconfigured)
+        )

@@ -3,33 +3,18 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, TypeAdapter, field_validator, model_validator
 
 from headrace.contract import Settings, registry
 from headrace.contract.destination import BOOKKEEPING_SCHEMA
+from headrace.control import schedules
 from headrace.control.mistakes import Mistakes, Place
-from headrace.engine.choices import TableChoice
+from headrace.engine.choices import Choices, TableChoice
 from headrace.engine.names import snake_case
-
-_MINUTES = {"m": 1, "h": 60, "d": 1440}
-
-
-def _schedule(every: str) -> str:
-    if interval := re.fullmatch(r"(\d+)([mhd])", every):
-        if not 1 <= int(interval[1]) * _MINUTES[interval[2]] <= _MINUTES["d"]:
-            raise ValueError("An interval runs from 1m to 1d; for a longer one write a cron line")
-    elif every != "manual":
-        try:
-            next(CronSim(every, datetime.now(UTC)))
-        except (CronSimError, StopIteration):
-            raise ValueError("Write an interval (15m, 6h, 1d), a cron line, or `manual`") from None
-    return every
 
 
 def _zone(name: str) -> str:
@@ -40,7 +25,7 @@ def _zone(name: str) -> str:
     return name
 
 
-Every = Annotated[str, AfterValidator(_schedule)]
+Every = Annotated[str, AfterValidator(schedules.validated)]
 
 
 class TableEntry(TableChoice):
@@ -68,10 +53,14 @@ class DestinationEntry(Settings):
 class ConnectionEntry(DestinationEntry):
     destination: str
     landing_schema: str = Field("", alias="schema")
+    prefix_schemas: bool = False
+    paused: bool = False
+    api_controlled: bool = False
+    timeout: float = Field(300, gt=0, le=86_400)
     every: Every = "1h"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     method: Literal["auto", "compare", "cursor"] = "auto"
-    owner: str = ""
+    owner: str = Field("", max_length=320)
     tables: dict[str, Any] | None = None
 
 
@@ -88,6 +77,10 @@ class DestinationConfig:
     settings: Settings
     variables: Mapping[str, str]
     """By secret setting, the environment variable that it came from."""
+
+    def in_full(self) -> dict[str, Any]:
+        """As in a file, secrets and all."""
+        return self.written(self.settings.secrets())
 
     def written(self, secrets: Mapping[str, Any]) -> dict[str, Any]:
         """As in a file, with defaults left out and `secrets` in place of the real ones."""
@@ -112,6 +105,10 @@ class ConnectionConfig(DestinationConfig):
     tables: Mapping[str, TableConfig]
 
     @property
+    def choices(self) -> Choices:
+        return Choices({name: table.choice for name, table in self.tables.items()})
+
+    @property
     def schema(self) -> str:
         return snake_case(self.entry.landing_schema or self.name)
 
@@ -127,6 +124,25 @@ class ConnectionConfig(DestinationConfig):
 class Configuration:
     destinations: dict[str, DestinationConfig] = field(default_factory=dict)
     connections: dict[str, ConnectionConfig] = field(default_factory=dict)
+
+    def sections(self) -> dict[str, Mapping[str, DestinationConfig]]:
+        return {"destinations": self.destinations, "connections": self.connections}
+
+    def in_full(self) -> dict[str, dict[str, dict[str, Any]]]:
+        """The document that parses to this."""
+        return {
+            section: {name: config.in_full() for name, config in configs.items()}
+            for section, configs in self.sections().items()
+        }
+
+    def variables(self) -> dict[Place, str]:
+        return {
+            (section, name, "config", setting): variable
+            for section, configs in self.sections().items()
+            for name, config in configs.items()
+            for setting, variable in config.variables.items()
+            if variable
+        }
 
 
 @dataclass

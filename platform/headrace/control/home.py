@@ -17,15 +17,25 @@ def start(say: Callable[[str], None]) -> None:
     from django.db.migrations.executor import MigrationExecutor
     from filelock import FileLock
 
+    from headrace.contract.settings import OWN_STATE
+
     folder = home()
     if not (folder / ".gitignore").exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (folder / ".gitignore").write_text("*\n")
         say(f"Created {folder} for Headrace's own state.")
 
+    database = [f"control.sqlite3{suffix}" for suffix in ("", "-wal", "-shm")]
+    own = (*database, "secret.keys", "connections", "broker")
+    OWN_STATE.update([*(folder.resolve() / name for name in own), Path("/proc")])
+
     os.environ["DJANGO_SETTINGS_MODULE"] = "headrace.control.settings"
     django.setup(set_prefix=False)
-    with FileLock(folder / "start.lock"):
+    with FileLock(folder / "start.lock"), connection.cursor() as cursor:
+        if connection.vendor == "postgresql":  # other machines may be starting too
+            cursor.execute("SELECT pg_advisory_lock(hashtext('headrace migrations'))")
         executor = MigrationExecutor(connection)
         if executor.migration_plan(executor.loader.graph.leaf_nodes()):
             call_command("migrate", verbosity=0, skip_checks=True)
+        if connection.vendor == "postgresql":
+            cursor.execute("SELECT pg_advisory_unlock_all()")

@@ -26,6 +26,7 @@ class Keyring:
                 f"Every secret key must have at least {_SHORTEST_KEY} characters.",
                 "Make one with: openssl rand -base64 32",
             )
+        self.signing_key = hashlib.sha256(f"signing {keys[0]}".encode()).hexdigest()
         self._ciphers = [AESGCM(hashlib.sha256(key.encode()).digest()) for key in keys]
 
     @classmethod

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from django import db
 from django.db.models.functions import Now
@@ -24,13 +25,21 @@ _RENEWALS_PER_LIFETIME = 4
 _POLL_SECONDS = 0.2
 
 
+class Holding(NamedTuple):
+    token: str
+    lost: threading.Event
+
+
 @contextmanager
 def lease(
-    connection: Connection, waiting: Callable[[str], None], lifetime: timedelta = LIFETIME
-) -> Iterator[threading.Event]:
-    """Waits for its turn, telling `waiting` whom for. The event is set if the lease is lost."""
+    connection: Connection, waiting: Callable[[str], None] | None, lifetime: timedelta = LIFETIME
+) -> Iterator[Holding | None]:
+    """Waits for its turn, telling `waiting` whom for. Without `waiting`, gives None instead."""
     token, told = secrets.token_hex(16), False
     while holder := try_to_take(connection, token, lifetime):
+        if waiting is None:
+            yield None
+            return
         if not told:
             waiting(f"process {holder.process} on {holder.machine.partition(' ')[0]}")
             told = True
@@ -48,7 +57,7 @@ def lease(
 
     threading.Thread(target=renew, name="heartbeat", daemon=True).start()
     try:
-        yield lost
+        yield Holding(token, lost)
     finally:
         done.set()
         mine.delete()
@@ -69,6 +78,11 @@ def try_to_take(connection: Connection, token: str, lifetime: timedelta = LIFETI
     if not _has_died(holder):
         free = free.filter(expires_at__lt=Now())
     return None if free.update(**claim) else holder
+
+
+def live_tokens() -> set[str]:
+    unexpired = Lease.objects.filter(expires_at__gte=Now())
+    return {holder.token for holder in unexpired if not _has_died(holder)}
 
 
 def _this_machine() -> str:

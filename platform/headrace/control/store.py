@@ -1,8 +1,11 @@
 """Between the configuration's model and the control database."""
 
+import json
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
+
+from django.db import connection
 
 from headrace.contract import Misconfigured
 from headrace.control import models
@@ -10,20 +13,28 @@ from headrace.control.config import Configuration, ConnectionConfig, Destination
 from headrace.control.keys import Keyring
 from headrace.control.mistakes import Mistakes, Place
 
+_MODELS: dict[str, type[models.Destination | models.Connection]] = {
+    "destinations": models.Destination,
+    "connections": models.Connection,
+}
+
 
 def keyring() -> Keyring:
     """A new key is made only while there is nothing that a lost one had encrypted."""
     return Keyring.load(create=not models.Destination.objects.exists())
 
 
-def load(connection: str | None = None) -> Configuration:
-    """All that is stored, or one connection and its destination."""
+def load(
+    connections_named: Collection[str] | None = None, destinations_named: Collection[str] = ()
+) -> Configuration:
+    """All that is stored; or the connections named, their destinations, and those named."""
     destinations = models.Destination.objects.prefetch_related("credentials")
     connections = models.Connection.objects.select_related("destination", "schedule")
     connections = connections.prefetch_related("credentials", "tables__columns")
-    if connection is not None:
-        destinations = destinations.filter(connections__name=connection)
-        connections = connections.filter(name=connection)
+    if connections_named is not None:
+        connections = connections.filter(name__in=connections_named)
+        used = [row.destination.name for row in connections]
+        destinations = destinations.filter(name__in={*used, *destinations_named})
 
     keys = keyring()
     variables: dict[Place, str] = {}
@@ -42,6 +53,13 @@ def load(connection: str | None = None) -> Configuration:
     return Parser(Mistakes("The stored configuration"), variables=variables).configuration(data)
 
 
+def lock() -> None:
+    """One change to the configuration at a time, until the transaction ends."""
+    if connection.vendor == "postgresql":  # SQLite has only one writer anyway
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_advisory_xact_lock(hashtext('headrace configuration'))")
+
+
 def hash_key(destination: str) -> bytes:
     """A destination that is not stored yet has hashed nothing, so any key will do for it."""
     row = models.Destination.objects.filter(name=destination).first()
@@ -50,6 +68,7 @@ def hash_key(destination: str) -> bytes:
 
 def save_destination(config: DestinationConfig) -> None:
     keys = keyring()
+    models.Group.objects.get_or_create(id=config.name, defaults={"name": config.name})
     fields = {"service": config.entry.service, "config": config.settings.public()}
     row, _ = models.Destination.objects.update_or_create(
         name=config.name,
@@ -70,12 +89,19 @@ def save_connection(config: ConnectionConfig) -> None:
             "schema": entry.landing_schema,
             "method": entry.method,
             "owner": entry.owner,
+            "prefix_schemas": entry.prefix_schemas,
+            "timeout": entry.timeout,
         },
     )
     _save_credentials(row, config, keyring())
+    timing: dict[str, Any] = {"every": entry.every, "timezone": entry.timezone}
+    if not models.Schedule.objects.filter(connection=row, **timing).exists():
+        timing |= {"next_run_at": None}  # for the scheduler to work out
     models.Schedule.objects.update_or_create(
-        connection=row, defaults={"every": entry.every, "timezone": entry.timezone}
+        connection=row,
+        defaults=timing | {"paused": entry.paused, "api_controlled": entry.api_controlled},
     )
+    models.Standing.objects.get_or_create(connection=row)
     row.tables.all().delete()
     for name, table in config.tables.items():
         written = table.written() or {}
@@ -83,6 +109,22 @@ def save_connection(config: ConnectionConfig) -> None:
         saved = row.tables.create(name=name, enabled=table.choice.enabled, settings=settings)
         for column, rule in table.choice.columns.items():
             saved.columns.create(name=column, rule=rule)
+
+
+def last_applied() -> dict[tuple[str, str], dict[str, Any]]:
+    """By section and name, each entry as a file last gave it."""
+    keys = keyring()
+    return {
+        (section, name): json.loads(_unseal(keys, sealed))
+        for section, model in _MODELS.items()
+        for name, sealed in model.objects.values_list("name", "applied")
+        if sealed
+    }
+
+
+def remember_applied(section: str, name: str, entry: dict[str, Any]) -> None:
+    sealed = keyring().encrypt(json.dumps(entry).encode())
+    _MODELS[section].objects.filter(name=name).update(applied=sealed)
 
 
 def remove(connections: Iterable[str], destinations: Iterable[str]) -> None:
@@ -96,6 +138,10 @@ def _choices(row: models.Connection) -> dict[str, Any]:
         "schema": row.schema,
         "every": row.schedule.every,
         "timezone": row.schedule.timezone,
+        "paused": row.schedule.paused,
+        "api_controlled": row.schedule.api_controlled,
+        "prefix_schemas": row.prefix_schemas,
+        "timeout": row.timeout,
         "method": row.method,
         "owner": row.owner,
         "tables": {

@@ -1,60 +1,164 @@
-"""Running a sync, and keeping its history."""
+"""Running a sync, in a command's process or a worker's, and deciding what comes of it."""
 
-import threading
+from collections import Counter
 from dataclasses import asdict, replace
+from datetime import datetime, timedelta
 
+from django.db import transaction
+from django.db.models import Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from headrace.contract.destination import Superseded
-from headrace.control import store
+from headrace.contract import HeadraceError, Misconfigured, Table
+from headrace.control import queue, schedules, store
+from headrace.control.config import ConnectionConfig
 from headrace.control.jobs import job_for
-from headrace.control.lease import lease
-from headrace.control.models import Connection, Sync
-from headrace.engine.job import Level, Observer, Outcome, Status, Step
-from headrace.engine.sync import sync
+from headrace.control.lease import Holding, lease
+from headrace.control.models import Connection, Schedule, SetupState, Standing, Sync, storable
+from headrace.control.recorder import Logged, Recorder
+from headrace.engine.job import Level, Observer, Outcome, Status
+from headrace.engine.sync import sync as run_engine
+
+_EARLY = timedelta(seconds=30)  # or a table due hourly would miss the hour's sync by a moment
+_REST_PER_SCAN = 9
+_LONGEST_REST = timedelta(days=1)
 
 
 def run_sync(
     name: str, watcher: Observer, *, full: bool = False, allow_deletes: bool = False
 ) -> tuple[Sync, Outcome]:
+    """Now and in this process, after waiting for any sync that is running."""
     connection = Connection.objects.get(name=name)
 
     def waiting(holder: str) -> None:
         watcher.log(Level.INFO, f"Waiting for the sync that {holder} is running.")
 
-    with lease(connection, waiting) as lost:
-        connection.syncs.filter(status=Sync.RUNNING).update(
-            status=Status.FAILED, finished_at=timezone.now(), error="It was interrupted."
+    with lease(connection, waiting) as holding:
+        assert holding
+        queue.recover(connection.syncs.filter(status=Sync.RUNNING))
+        sync = connection.syncs.create(
+            status=Sync.RUNNING,
+            trigger=queue.COMMAND,
+            token=holding.token,
+            started_at=timezone.now(),
+            reread=[Sync.EVERY_TABLE] if full else [],
+            allow_deletes=allow_deletes,
         )
-        # Read only now, so that a rule added during the wait counts.
-        job = replace(job_for(store.load(name), name), full=full, allow_deletes=allow_deletes)
-        record = connection.syncs.create()
-        outcome = sync(job, _Recorder(record, watcher, lost))
-        record.status, record.finished_at = outcome.status, timezone.now()
-        record.error, record.warnings = _storable("\n".join(outcome.errors)), outcome.warnings
-        record.tables = {table: asdict(counts) for table, counts in outcome.tables.items()}
-        record.save()
-    return record, outcome
+        return _attempt(sync, holding, watcher)
 
 
-class _Recorder(Observer):
-    def __init__(self, record: Sync, watcher: Observer, lease_lost: threading.Event) -> None:
-        self._record = record
-        self._watcher = watcher
-        self._lease_lost = lease_lost
+def run_queued(sync_id: int) -> None:
+    """Does nothing unless the sync is due and its connection free."""
+    due = queue.due().filter(id=sync_id)
+    if not (sync := due.select_related("connection").first()):
+        return
+    with lease(sync.connection, None) as holding:
+        if not holding:
+            return
+        started_at = Coalesce("started_at", Value(timezone.now()))
+        still_queued = Sync.objects.filter(id=sync_id, status=Sync.QUEUED)
+        if not still_queued.update(status=Sync.RUNNING, token=holding.token, started_at=started_at):
+            return
+        sync.refresh_from_db()
+        logged = Logged(sync)
+        sync, _ = _attempt(sync, holding, logged)
+    logged.log(Level.INFO, f"The sync is now {sync.status}.")
 
-    def started(self, table: str, estimated_rows: int | None) -> None:
-        self._watcher.started(table, estimated_rows)
 
-    def step(self, table: str, step: Step, rows: int) -> None:
-        if self._lease_lost.is_set():
-            raise Superseded
-        self._watcher.step(table, step, rows)
+def _attempt(sync: Sync, holding: Holding, watcher: Observer) -> tuple[Sync, Outcome]:
+    name, recorder, began = sync.connection.name, Recorder(sync, holding, watcher), timezone.now()
 
-    def log(self, level: Level, message: str) -> None:
-        self._record.lines.create(level=level, message=_storable(message))
-        self._watcher.log(level, message)
+    def rereads(table: str) -> bool:
+        asked = table in sync.reread or Sync.EVERY_TABLE in sync.reread
+        return asked and table not in sync.restarted and table not in recorder.committed
+
+    try:
+        stored = store.load([name])  # only now, so that a rule added during the wait counts
+        job = replace(job_for(stored, name), rereads=rereads, allow_deletes=sync.allow_deletes)
+    except HeadraceError as error:
+        recorder.log(Level.ERROR, str(error))
+        wrong = isinstance(error, Misconfigured)
+        outcome = Outcome(errors=[str(error)], misconfigured=wrong, needs_settings=True)
+    else:
+        if sync.trigger == queue.SCHEDULE:
+            config, times = stored.connections[name], sync.connection.standing.table_times
+            job = replace(job, is_due=lambda table: _is_due(config, table, times))
+        outcome = run_engine(job, recorder)
+
+    with transaction.atomic():
+        if current := queue.locked(sync):  # else another worker has it now
+            sync = current
+            _add_to_history(sync, outcome, recorder.committed)
+            _update_standing(sync, outcome, began)
+            _decide(sync, outcome)
+            sync.save()
+    return sync, outcome
 
 
-def _storable(text: str) -> str:
-    return text.replace("\0", "\ufffd")  # a file's header can have one, and Postgres text cannot
+def _is_due(config: ConnectionConfig, table: Table, times: dict[str, str]) -> bool:
+    every = config.tables[config.choices.matching(table.id, table.qualified)[-1]].choice.every
+    if every is None or table.id not in times:
+        return True
+    last = datetime.fromisoformat(times[table.id])
+    early = _EARLY if schedules.interval(every) else timedelta()
+    return schedules.following(every, config.entry.timezone, last) - early <= timezone.now()
+
+
+def _add_to_history(sync: Sync, outcome: Outcome, committed: set[str]) -> None:
+    """Counts and times add up over the attempts; errors and warnings are the last one's."""
+    for table, counts in outcome.tables.items():
+        total = Counter(sync.tables.get(table, {}) | {"held": 0})
+        total.update(asdict(counts))
+        sync.tables[table] = total
+    for phase, seconds in outcome.seconds.items():
+        sync.phases[phase] = round(sync.phases.get(phase, 0) + seconds, 3)
+    sync.schema_changes += outcome.schema_changes
+    sync.error = storable("\n".join(outcome.errors))
+    sync.warnings = [storable(warning) for warning in outcome.warnings]
+    sync.failed_tables, sync.misconfigured = sorted(outcome.failed_tables), outcome.misconfigured
+    if sync.reread:
+        sync.restarted = sorted({*sync.restarted, *committed})
+    if committed:
+        sync.attempt = 1  # retries are counted from the last progress
+
+
+def _update_standing(sync: Sync, outcome: Outcome, began: datetime) -> None:
+    standing = Standing.objects.filter(connection_id=sync.connection_id)
+    times = standing.values_list("table_times", flat=True).get()
+    standing.update(table_times=times | dict.fromkeys(outcome.finished_tables, began.isoformat()))
+    if outcome.schema_changes:
+        standing.update(catalog=[])
+    # One table's missing grant must not stop the others' schedule.
+    if outcome.finished_tables or not (outcome.errors or outcome.stopped):
+        standing.update(setup_state=SetupState.CONNECTED, problem="")
+    elif outcome.needs_settings:
+        standing.update(
+            setup_state=SetupState.BROKEN, problem=sync.error, checked_at=timezone.now()
+        )
+
+
+def _decide(sync: Sync, outcome: Outcome) -> None:
+    now, unattended = timezone.now(), sync.trigger != queue.COMMAND
+    if sync.stop_as == Sync.CANCELLED and (outcome.stopped or outcome.errors):
+        sync.error = "It was cancelled."
+        queue.end(sync, Sync.CANCELLED)
+    elif outcome.stopped and unattended:
+        queue.put_back(sync, now)
+    elif outcome.may_pass and unattended and sync.attempt <= len(queue.BACKOFF):
+        wait = queue.BACKOFF[sync.attempt - 1]
+        sync.lines.create(level=Level.WARNING, message=f"Trying again in {wait.seconds} s.")
+        sync.attempt += 1
+        queue.put_back(sync, now + wait)
+    else:
+        queue.end(sync, outcome.status)
+        if (
+            sync.trigger == queue.SCHEDULE
+            and outcome.only_compared
+            and outcome.status is Status.SUCCESS
+        ):
+            # Comparing scans the source, which must not be kept busy for over a tenth of its time.
+            rest = min(timedelta(seconds=_REST_PER_SCAN * outcome.seconds["read"]), _LONGEST_REST)
+            too_soon = Schedule.objects.filter(
+                connection=sync.connection_id, next_run_at__lt=now + rest
+            )
+            too_soon.update(next_run_at=now + rest)

@@ -1,6 +1,6 @@
 """What the user chose for each table, and which entry speaks for which."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -46,13 +46,17 @@ class Choices:
     entries: Mapping[str, TableChoice]
 
     def matching(self, *names: str) -> list[str]:
-        """The entries that match a table with these names. The last one speaks for it."""
-        matched = [entry for entry in self.entries if any(fits(name, entry) for name in names)]
-        return sorted(matched, key=lambda entry: (entry in names, specificity(entry)))
+        return matching(self.entries, *names)
 
     @property
     def protects(self) -> bool:
         return any(choice.protects for choice in self.entries.values())
+
+
+def matching(entries: Iterable[str], *names: str) -> list[str]:
+    """The entries that match a table with these names. The last one speaks for it."""
+    matched = [entry for entry in entries if any(fits(name, entry) for name in names)]
+    return sorted(matched, key=lambda entry: (entry in names, specificity(entry)))
 
 
 def strictness(rule: Rule) -> int:
@@ -64,7 +68,9 @@ def is_pattern(entry: str) -> bool:
 
 
 def fits(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
+    return (
+        fnmatchcase(name, pattern.replace("[", "[[]")) if is_pattern(pattern) else name == pattern
+    )
 
 
 def specificity(pattern: str) -> int:

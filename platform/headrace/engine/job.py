@@ -1,14 +1,18 @@
 """What a sync is given, and what it gives back."""
 
+import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
-from headrace.contract import HeadraceError, Misconfigured, Source
+from headrace.contract import FixSettings, HeadraceError, Misconfigured, Source, Table, TryAgain
 from headrace.contract.destination import Destination
 from headrace.engine.choices import Choices
+from headrace.results import Counts
 
 
 class Cipher(Protocol):
@@ -30,8 +34,14 @@ class Job:
     folder: Path
     """The connection's own, for its spool and blobs."""
     secrets: tuple[str, ...] = field(default=(), repr=False)
-    full: bool = False
+    prefix_schemas: bool = False
+    """Tables of the source's default schema land like those of any other."""
+    is_due: Callable[[Table], bool] = lambda _: True
+    rereads: Callable[[str], bool] = lambda _: False
+    """Which tables are to be read from their start, by id."""
     allow_deletes: bool = False
+    patience: float = 300
+    """Seconds for which the source may be silent."""
 
 
 class Step(StrEnum):
@@ -48,6 +58,10 @@ class Level(StrEnum):
     ERROR = "error"
 
 
+class Stop(Exception):
+    """Raised by an observer's `pulse`. The sync ends, and what it has committed stays."""
+
+
 class Observer:
     """Is told how a sync is going. `READ` steps arrive on a thread of their own."""
 
@@ -57,8 +71,11 @@ class Observer:
     def step(self, table: str, step: Step, rows: int) -> None:
         pass
 
-    def log(self, level: Level, message: str) -> None:
+    def log(self, level: Level, message: str, table: str | None = None) -> None:
         pass
+
+    def pulse(self) -> None:
+        """Called between transactions, and twice a second while the source is waited for."""
 
 
 class Status(StrEnum):
@@ -68,21 +85,22 @@ class Status(StrEnum):
 
 
 @dataclass
-class Counts:
-    inserted: int = 0
-    updated: int = 0
-    deleted: int = 0
-    rescued: int = 0
-    held: int = 0
-
-
-@dataclass
 class Outcome:
     tables: dict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))
     failed_tables: set[str] = field(default_factory=set)
+    finished_tables: set[str] = field(default_factory=set)
+    schema_changes: list[tuple[str, str]] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """By phase. Reading and loading overlap."""
+    only_compared: bool = True
+    """Whether all the reading was a database being asked what had changed."""
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     misconfigured: bool = False
+    needs_settings: bool = False
+    may_pass: bool = False
+    """Whether some error may go away by itself."""
+    stopped: bool = False
 
     @property
     def status(self) -> Status:
@@ -102,7 +120,15 @@ class Report:
         self._secrets = job.secrets
 
     def note(self, table: str, message: str) -> None:
-        self.observer.log(Level.INFO, f"{table}: {message}")
+        self.observer.log(Level.INFO, f"{table}: {message}", table)
+
+    @contextmanager
+    def timing(self, phase: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.outcome.seconds[phase] += time.monotonic() - started
 
     def warn(self, message: str) -> None:
         self._add(self.outcome.warnings, Level.WARNING, message)
@@ -116,9 +142,12 @@ class Report:
             self.outcome.failed_tables.add(table)
             self.outcome.tables.setdefault(table, Counts())
         self.outcome.misconfigured |= isinstance(error, Misconfigured)
-        self._add(self.outcome.errors, Level.ERROR, f"{table}: {message}" if table else message)
+        self.outcome.needs_settings |= isinstance(error, FixSettings)
+        self.outcome.may_pass |= isinstance(error, TryAgain)
+        message = f"{table}: {message}" if table else message
+        self._add(self.outcome.errors, Level.ERROR, message, table)
 
-    def _add(self, said: list[str], level: Level, message: str) -> None:
+    def _add(self, said: list[str], level: Level, message: str, table: str | None = None) -> None:
         if message not in said:
             said.append(message)
-            self.observer.log(level, message)
+            self.observer.log(level, message, table)

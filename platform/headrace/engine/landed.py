@@ -6,9 +6,10 @@ import json
 from pydantic import BaseModel, Field
 
 from headrace.contract import FixSettings, State, Type
-from headrace.contract.destination import Record, Shape
+from headrace.contract.destination import Capabilities, Record, Shape
 from headrace.engine.choices import Rule
 from headrace.engine.job import Cipher
+from headrace.engine.names import SYSTEM_COLUMNS
 
 FORMAT = 1
 
@@ -72,6 +73,14 @@ class Landed(BaseModel):
     def shape(self) -> Shape:
         columns = {name: column.type for name, column in self.columns.items()}
         return Shape(columns, self.key, self.null_keys)
+
+    def taken_names(self, capabilities: Capabilities) -> set[str]:
+        return {
+            *self.columns,
+            *self.names.values(),
+            *SYSTEM_COLUMNS,
+            *capabilities.reserved_columns,
+        }
 
     def is_retired(self, source: str) -> bool:
         column = self.columns.get(self.names.get(source, ""))

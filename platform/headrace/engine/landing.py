@@ -14,7 +14,7 @@ from headrace.engine.brake import Held, settle_missing, stops
 from headrace.engine.choices import Rule
 from headrace.engine.drift import Drift
 from headrace.engine.fit import Fitted
-from headrace.engine.job import Counts, Job, Report, Step
+from headrace.engine.job import Job, Report, Step
 from headrace.engine.plan import Plan
 from headrace.engine.spool import Role, Unit
 
@@ -27,7 +27,11 @@ def has_news(plan: Plan, unit: Unit) -> bool:
     return bool(sent or plan.starts_over or plan.landed.mid_pass or plan.landed.missing)
 
 
-class Landing:
+def land(job: Job, plan: Plan, unit: Unit, report: Report, warehouse: Warehouse) -> None:
+    _Landing(job, plan, unit, report).commit(warehouse)
+
+
+class _Landing:
     """Works on a copy of the table's state, which the plan takes over only after the commit."""
 
     def __init__(self, job: Job, plan: Plan, unit: Unit, report: Report) -> None:
@@ -35,7 +39,7 @@ class Landing:
         self._plan = plan
         self._unit = unit
         self._report = report
-        self._counts: Counts = report.outcome.tables[plan.id]
+        self._counts = report.outcome.tables[plan.id]
         self._landed = plan.landed.model_copy(deep=True)
         self._seen = unit.seen()
         self._rescued = 0
@@ -63,6 +67,7 @@ class Landing:
         self._counts.held = landed.held
         for change in changes:
             self._report.note(plan.id, change)
+            self._report.outcome.schema_changes.append((plan.id, change))
         self._report.observer.step(plan.id, Step.COMMITTED, rows)
         if unit.checkpoint:
             self._job.source.committed(plan.id, unit.checkpoint.state)

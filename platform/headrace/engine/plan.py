@@ -76,7 +76,7 @@ class Planner:
         """A plan for each chosen table that can be synced. The others are reported."""
         chosen = self._choose(discovered)
         refused = EntryCheck(self.job, self.report, self.own).run(discovered, chosen)
-        targets = self._targets([table for table, _ in chosen])
+        targets = self.targets([table for table, _ in chosen])
         existing = self.warehouse.tables({target.schema for target in targets.values()})
         plans = []
         for table, entries in chosen:
@@ -125,7 +125,7 @@ class Planner:
         columns = {column.name for column in table.columns}
         return Target(table.schema, table.name) in self._records and {SYNCED_AT, DELETED} <= columns
 
-    def _targets(self, tables: Sequence[Table]) -> dict[str, Target]:
+    def targets(self, tables: Sequence[Table]) -> dict[str, Target]:
         limit = self.job.destination.capabilities.name_bytes
         targets = {source: record.target for source, (record, _) in self.own.items()}
         taken = defaultdict(set)
@@ -133,7 +133,8 @@ class Planner:
             taken[target.schema].add(target.table)
         new = [table for table in tables if table.id not in targets]
         for table in sorted(new, key=lambda t: (names.snake_case(t.name) != t.name, t.id)):
-            suffix = "" if table.in_default_schema else f"_{names.snake_case(table.schema)}"
+            plain = not table.schema or (table.in_default_schema and not self.job.prefix_schemas)
+            suffix = "" if plain else f"_{names.snake_case(table.schema)}"
             schema = names.shortened(self.job.schema + suffix, limit)
             name = names.assign([table.name], taken[schema], limit)[table.name]
             targets[table.id] = Target(schema, name)

@@ -1,11 +1,12 @@
-"""What a sync would refuse or clear, found out without writing anything."""
+"""What a sync would find, refuse or clear, found out without writing anything."""
 
 from dataclasses import dataclass
 
 from headrace.contract import HeadraceError
-from headrace.engine import clearing
+from headrace.engine import clearing, names
 from headrace.engine.choices import Rule
 from headrace.engine.job import Job, Observer, Outcome, Report
+from headrace.engine.landed import Landed
 from headrace.engine.plan import Planner
 
 
@@ -16,13 +17,57 @@ class Clearance:
     rule: Rule
 
 
+@dataclass(frozen=True)
+class CatalogColumn:
+    name: str
+    type: str
+    landed_name: str
+    landed_type: str
+
+
+@dataclass(frozen=True)
+class CatalogTable:
+    id: str
+    qualified: str
+    schema: str
+    name: str
+    landed_schema: str
+    landed_name: str
+    key: tuple[str, ...]
+    columns: list[CatalogColumn]
+
+
+def catalog(job: Job) -> list[CatalogTable]:
+    """All that the source has, chosen or not, with where it has landed or would."""
+    discovered, limits = job.source.discover(), job.destination.capabilities
+    with job.destination.open(create=False) as warehouse:
+        planner = Planner(job, Report(job, Observer()), warehouse)
+    targets, tables = planner.targets(discovered), []
+    for table in discovered:
+        blank = Landed(source=table.id, qualified_source=table.qualified, base_schema=job.schema)
+        _, landed = planner.own.get(table.id, (None, blank))
+        types = {c.name: str(c.type) for c in table.columns} or dict.fromkeys(landed.rules, "")
+        unnamed = types.keys() - landed.names.keys()
+        given = landed.names | names.assign(unnamed, landed.taken_names(limits), limits.name_bytes)
+        held = {name: str(column.type) for name, column in landed.columns.items()}
+        columns = [
+            CatalogColumn(name, type_ or lands_as, given[name], lands_as)
+            for name, type_ in types.items()
+            for lands_as in [held.get(given[name], type_)]
+        ]
+        where = (table.id, table.qualified, table.schema or job.schema, table.name)
+        tables.append(CatalogTable(*where, *targets[table.id], table.key, columns))
+    return tables
+
+
 def rehearse(job: Job) -> Outcome:
     """The errors and warnings of planning a sync."""
     report = Report(job, Observer())
     try:
         discovered = job.source.discover()
         with job.destination.open(create=False) as warehouse:
-            Planner(job, report, warehouse).plan(discovered)
+            plans = Planner(job, report, warehouse).plan(discovered)
+        report.outcome.finished_tables = {plan.id for plan in plans}
     except HeadraceError as error:
         report.fail(error, private=False)
     return report.outcome

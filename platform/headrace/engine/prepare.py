@@ -33,8 +33,7 @@ class Preparer:
         self._watch = plan.watch
         self._key = plan.selection.key
         self._known = set(plan.landed.rules)
-        self._taken = {*plan.landed.columns, *names.SYSTEM_COLUMNS}
-        self._taken.update(plan.landed.names.values(), self._capabilities.reserved_columns)
+        self._taken = plan.landed.taken_names(self._capabilities)
         self._declares = bool(plan.selection.columns)
         self._checked: set[tuple[str, ...]] = set()
         self.names = dict(plan.landed.names)

@@ -63,6 +63,9 @@ class Reading:
         for table, _ in self._abandoned:
             self._open[table].failed_files = True
         self._stopped = threading.Event()
+        self._heard = time.monotonic()
+        self.seconds = 0.0
+        """Spent reading, and not waiting for the loader."""
         self.events: queue.Queue[Event] = queue.Queue(_WAITING_UNITS)
         self._thread = threading.Thread(target=self._run, name="reader", daemon=True)
         self._thread.start()
@@ -75,6 +78,9 @@ class Reading:
 
     def abandon(self, table: str, file: str | None = None) -> None:
         self._abandoned.add((table, file))
+
+    def last_heard(self) -> float:
+        return self._heard
 
     def stop(self) -> None:
         """Waits only a little: the thread may be stuck on a source that does not answer."""
@@ -96,6 +102,7 @@ class Reading:
         selections = [plan.selection for plan in self._plans]
         states = {plan.id: plan.state for plan in self._plans if plan.state is not None}
         for message in self._job.source.read(selections, states, self):
+            self._count_time()
             if self._stopped.is_set():
                 return
             if not self.wants(message.table):
@@ -132,10 +139,16 @@ class Reading:
         if self.wants(table) and (unit := self._open.pop(table).last(finished=finished)):
             self._send(unit)
 
+    def _count_time(self) -> None:
+        self.seconds += time.monotonic() - self._heard
+        self._heard = time.monotonic()
+
     def _send(self, event: Event) -> None:
+        self._count_time()
         while not self._stopped.is_set():
             with suppress(queue.Full):
                 self.events.put(event, timeout=0.1)
+                self._heard = time.monotonic()
                 return
 
 

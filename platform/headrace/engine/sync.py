@@ -3,22 +3,35 @@
 import queue
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
-from headrace.contract import Failed, FixData, FixSettings, HeadraceError, ReadAgain, TryAgain
+from headrace.contract import (
+    Failed,
+    FixData,
+    FixSettings,
+    HeadraceError,
+    ReadAgain,
+    Table,
+    TryAgain,
+)
 from headrace.contract.destination import RESCUED, RepeatedKeys, Superseded
 from headrace.engine import clearing
 from headrace.engine.access import Access
 from headrace.engine.blobs import BlobFolder
 from headrace.engine.brake import Held
-from headrace.engine.job import Job, Observer, Outcome, Report, Step
-from headrace.engine.landing import Landing, has_news
+from headrace.engine.job import Job, Observer, Outcome, Report, Step, Stop
+from headrace.engine.landing import has_news, land
 from headrace.engine.plan import Plan, Planner, resume
-from headrace.engine.reading import End, Event, Reading
+from headrace.engine.reading import End, Reading
 from headrace.engine.spool import Unit
+
+Answer = TypeVar("Answer")
 
 _ROUNDS = 4
 _IDLE_SECONDS = 0.5
@@ -30,6 +43,8 @@ def sync(job: Job, observer: Observer) -> Outcome:
     try:
         with closing(job.source), closing(Access(job.destination)) as access, _spool(job) as folder:
             _Sync(job, report, access, folder).run()
+    except Stop:
+        report.outcome.stopped = True
     except Exception as error:
         report.fail(HeadraceError.of(error), private=job.choices.protects and report.reading)
     for table, counts in report.outcome.tables.items():
@@ -57,18 +72,21 @@ class _Sync:
         self._refused: set[tuple[str, str]] = set()
 
     def run(self) -> None:
-        self._transfer(self._plan())
-        for _ in range(_ROUNDS - 1):
-            if again := self._again:
-                self._again = {}
-                self._transfer(self._plan(again))
+        again: dict[str, bool] = {}
+        for _ in range(_ROUNDS):
+            with self._report.timing("discover"):
+                plans = self._plan(again)
+            self._again = {}
+            self._transfer(plans)
+            if not (again := self._again):
+                break
         for table in self._again:
             error = TryAgain("It kept changing while it was read.", "Sync again.")
             self._report.fail(error, table, private=False)
 
-    def _plan(self, again: Mapping[str, bool] | None = None) -> list[Plan]:
+    def _plan(self, again: Mapping[str, bool]) -> list[Plan]:
         job = self._job
-        discovered = job.source.discover()
+        discovered = self._discover()
         warehouse = self._access.warehouse()
         warehouse.claim(job.connection)
         planner = Planner(job, self._report, warehouse)
@@ -78,8 +96,24 @@ class _Sync:
             plans = [plan for plan in plans if not clearing.overdue(job, plan.landed)]
         plans = [plan for plan in plans if not again or plan.id in again]
         for plan in plans:
-            resume(job, plan, from_start=job.full or bool(again and again[plan.id]))
-        return plans
+            resume(job, plan, from_start=job.rereads(plan.id) or again.get(plan.id, False))
+        return [plan for plan in plans if plan.state is None or job.is_due(plan.selection.table)]
+
+    def _discover(self) -> list[Table]:
+        """In a thread that can be left behind, since the source may never answer."""
+        answer: queue.Queue[list[Table] | Exception] = queue.Queue()
+
+        def ask() -> None:
+            try:
+                answer.put(self._job.source.discover())
+            except Exception as error:
+                answer.put(error)
+
+        asked = time.monotonic()
+        threading.Thread(target=ask, name="discovery", daemon=True).start()
+        if isinstance(tables := self._wait(answer, lambda: asked), Exception):
+            raise tables
+        return tables
 
     def _clear(self, planner: Planner) -> bool:
         """Apply late privacy rules, also to tables no longer read. Returns whether any were due."""
@@ -101,6 +135,7 @@ class _Sync:
         for plan in plans:
             whole = plan.state is None or plan.landed.mid_pass
             self._report.outcome.tables[plan.id].held = plan.landed.held
+            self._report.outcome.only_compared &= not whole and bool(plan.selection.table.methods)
             rows = plan.selection.table.estimated_rows if whole else None
             self._report.observer.started(plan.id, rows)
 
@@ -109,7 +144,7 @@ class _Sync:
         reading = Reading(self._job, plans, self._folder, self._report.observer, refused)
         broken = set()
         try:
-            while not isinstance(event := self._next(reading), End):
+            while not isinstance(event := self._wait(reading.events, reading.last_heard), End):
                 plan = by_id[event.table]
                 if isinstance(event, Failed):
                     if isinstance(event.error, ReadAgain):
@@ -124,6 +159,7 @@ class _Sync:
                 event.spool.remove()
         finally:
             reading.stop()
+            self._report.outcome.seconds["read"] += reading.seconds
         for plan in plans:
             BlobFolder(self._job, plan.id).keep_only(plan.landed.blobs)
         if event.error:
@@ -131,18 +167,24 @@ class _Sync:
         stale = [plan.id for plan in plans if plan.commits and plan.landed.stale]
         self._again |= {table: True for table in stale if table not in broken}
 
-    def _next(self, reading: Reading) -> Event:
-        try:
-            return reading.events.get(timeout=_IDLE_SECONDS)
-        except queue.Empty:
+    def _wait(self, source: queue.Queue[Answer], last_heard: Callable[[], float]) -> Answer:
+        while True:
+            self._report.observer.pulse()
+            with suppress(queue.Empty):
+                return source.get(timeout=_IDLE_SECONDS)
             self._access.close()
-            return reading.events.get()
+            if time.monotonic() - last_heard() > self._job.patience:
+                raise TryAgain(
+                    f"The source has not answered for {self._job.patience:g} s.",
+                    "If it is only slow, raise the connection's `timeout`.",
+                )
 
     def _land(self, plan: Plan, unit: Unit) -> bool:
         if has_news(plan, unit):
             self._access.warehouse()  # failing to open it ends the whole sync
             try:
-                self._access.write(lambda w: Landing(self._job, plan, unit, self._report).commit(w))
+                with self._report.timing("load"):
+                    self._access.write(partial(land, self._job, plan, unit, self._report))
             except Held as held:
                 self._report.outcome.tables[plan.id].held = held.rows
                 return False
@@ -157,6 +199,7 @@ class _Sync:
                 self._access.close()
                 return False
         if unit.final:
+            self._report.outcome.finished_tables.add(plan.id)
             self._report.observer.step(plan.id, Step.FINISHED, 0)
         return True
 

@@ -35,6 +35,8 @@ _PASSING_CLASSES = ("08", "40", "53", "55", "57", "58")
 
 
 class PostgresServer(Settings):
+    address_fields = ("host", "port", "tls", "tls_ca")
+
     host: str = Field(min_length=1, description="The server's name or address.")
     port: int = Field(5432, ge=1, le=65535, description="The server's port.")
     database: str = Field(min_length=1, description="The database's name.")

@@ -1,13 +1,31 @@
-"""The control database."""
+"""What is configured."""
 
 from django.db import models
 from django.utils import timezone
+
+
+class SetupState(models.TextChoices):
+    INCOMPLETE = "incomplete"
+    CONNECTED = "connected"
+    BROKEN = "broken"
+
+
+class Group(models.Model):
+    """Fivetran's API makes one of these first, and then the destination of the same id."""
+
+    id = models.CharField(max_length=63, primary_key=True)
+    name = models.CharField(max_length=255)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["id"]
 
 
 class Configured(models.Model):
     name = models.CharField(max_length=63, unique=True)
     service = models.CharField(max_length=63)
     config = models.JSONField(default=dict, help_text="The settings that are not secret.")
+    applied = models.BinaryField(default=b"", help_text="Encrypted. As a file last gave it.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -17,6 +35,7 @@ class Configured(models.Model):
 
 class Destination(Configured):
     hash_key = models.BinaryField(help_text="Encrypted. Shared, so that hashed columns join.")
+    setup_state = models.CharField(max_length=16, default=SetupState.INCOMPLETE)
 
 
 class Connection(Configured):
@@ -24,6 +43,8 @@ class Connection(Configured):
     schema = models.TextField(blank=True, help_text="Blank for the connection's own name.")
     method = models.CharField(max_length=16, default="auto")
     owner = models.TextField(blank=True)
+    prefix_schemas = models.BooleanField(default=False)
+    timeout = models.FloatField(default=300)
 
 
 class Credential(models.Model):
@@ -50,6 +71,9 @@ class Schedule(models.Model):
     connection = models.OneToOneField(Connection, models.CASCADE, related_name="schedule")
     every = models.TextField(help_text="An interval, a cron line, or `manual`.")
     timezone = models.CharField(max_length=63, default="UTC")
+    paused = models.BooleanField(default=False)
+    api_controlled = models.BooleanField(default=False)
+    next_run_at = models.DateTimeField(null=True, db_index=True)
 
 
 class TableChoice(models.Model):
@@ -71,39 +95,3 @@ class ColumnChoice(models.Model):
     class Meta:
         ordering = ["id"]
         constraints = [models.UniqueConstraint(fields=["table", "name"], name="once_a_column")]
-
-
-class Lease(models.Model):
-    """The right to sync a connection, for as long as its holder keeps renewing it."""
-
-    connection = models.OneToOneField(Connection, models.CASCADE, primary_key=True)
-    token = models.CharField(max_length=32)
-    machine = models.TextField()
-    process = models.IntegerField()
-    expires_at = models.DateTimeField()
-
-
-class Sync(models.Model):
-    RUNNING = "running"
-
-    connection = models.ForeignKey(Connection, models.CASCADE, related_name="syncs")
-    status = models.CharField(max_length=16, default=RUNNING)
-    started_at = models.DateTimeField(default=timezone.now)
-    finished_at = models.DateTimeField(null=True)
-    error = models.TextField(blank=True)
-    warnings = models.JSONField(default=list)
-    tables = models.JSONField(default=dict, help_text="The counts of rows, by table.")
-
-    @property
-    def seconds(self) -> float:
-        return ((self.finished_at or timezone.now()) - self.started_at).total_seconds()
-
-
-class LogLine(models.Model):
-    sync = models.ForeignKey(Sync, models.CASCADE, related_name="lines")
-    at = models.DateTimeField(default=timezone.now)
-    level = models.CharField(max_length=16)
-    message = models.TextField()
-
-    class Meta:
-        ordering = ["id"]

@@ -1,0 +1,102 @@
+"""A connection, as Fivetran's clients read it."""
+
+import re
+from datetime import timedelta
+from typing import Any, Literal
+
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+from pydantic import BaseModel, Field
+
+from headrace.api.services import masked
+from headrace.api.wire import SetupTests, Time
+from headrace.control import models, schedules
+
+FREQUENCIES = (1, 5, 15, 30, 60, 120, 180, 360, 480, 720, 1440)
+
+
+class Notice(BaseModel):
+    code: str
+    message: str
+
+
+class ConnectionStatus(BaseModel):
+    setup_state: str
+    sync_state: Literal["scheduled", "syncing", "paused"]
+    update_state: Literal["on_schedule", "delayed"]
+    is_historical_sync: bool
+    tasks: list[Notice]
+    warnings: list[Notice]
+
+
+class Connection(BaseModel):
+    id: str
+    group_id: str
+    service: str
+    landing: str = Field(serialization_alias="schema")
+    paused: bool
+    schedule_type: Literal["auto", "manual"]
+    sync_frequency: int
+    daily_sync_time: str | None
+    every: str
+    timezone: str
+    next_sync_at: Time | None
+    succeeded_at: Time | None
+    failed_at: Time | None
+    created_at: Time
+    status: ConnectionStatus
+    config: dict[str, Any]
+    setup_tests: SetupTests = None
+    connected_by: str = "headrace"
+    service_version: int = 1
+    pause_after_trial: bool = False
+    networking_method: str = "Directly"
+    data_delay_sensitivity: str = "NORMAL"
+    data_delay_threshold: int = 0
+
+
+def connections() -> QuerySet[Any]:
+    """With all that `shown` needs, and the state and the times from one and the same moment."""
+    active = models.Sync.objects.filter(connection=OuterRef("pk"), status__in=models.Sync.ACTIVE)
+    return (
+        models.Connection.objects.select_related("destination", "schedule", "standing")
+        .defer("standing__catalog", "standing__table_times", "applied")
+        .prefetch_related("credentials")
+        .annotate(active=Exists(active), running=Exists(active.filter(status=models.Sync.RUNNING)))
+    )
+
+
+def shown(row: Any) -> Connection:
+    schedule, standing = row.schedule, row.standing
+    manual = schedule.api_controlled or schedule.every == schedules.MANUAL
+    next_sync_at = None if manual or schedule.paused else schedule.next_run_at
+    gap = schedules.usual_gap(schedule.every)
+    syncing = row.running or (row.active and not schedule.paused)
+    late = next_sync_at is not None and timezone.now() - next_sync_at > gap
+    landing = row.schema or row.name
+    daily = re.fullmatch(r"(\d+) (\d+) \* \* \*", schedule.every)
+    return Connection(
+        id=row.name,
+        group_id=row.destination.name,
+        service=row.service,
+        landing=landing,
+        paused=schedule.paused,
+        schedule_type="manual" if manual else "auto",
+        sync_frequency=min(FREQUENCIES, key=lambda each: abs(timedelta(minutes=each) - gap)),
+        daily_sync_time=f"{daily[2]:0>2}:{daily[1]:0>2}" if daily else None,
+        every=schedule.every,
+        timezone=schedule.timezone,
+        next_sync_at=next_sync_at,
+        succeeded_at=standing.succeeded_at,
+        failed_at=standing.failed_at,
+        created_at=row.created_at,
+        status=ConnectionStatus(
+            setup_state=standing.setup_state,
+            sync_state="syncing" if syncing else "paused" if schedule.paused else "scheduled",
+            update_state="delayed" if late else "on_schedule",
+            is_historical_sync=standing.succeeded_at is None,
+            tasks=[Notice(code="setup", message=line) for line in standing.problem.splitlines()],
+            warnings=[Notice(code="last_sync", message=line) for line in standing.warnings],
+        ),
+        config=masked(row) | {"schema_prefix" if row.prefix_schemas else "schema": landing},
+    )

@@ -1,0 +1,88 @@
+"""Our own additions: syncs, their logs, and the configuration as a whole."""
+
+from dataclasses import asdict
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from headrace.api.endpoint import Endpoint, operation
+from headrace.api.wire import Body, Page, Query, page
+from headrace.control import edits, errands
+from headrace.control.export import export
+from headrace.control.models import LogLine, Role, Sync
+from headrace.control.refusals import NotFound
+from headrace.results import ApplyResult, CheckResult, LogResult, SyncResult
+
+
+def _sync(sync_id: int) -> Sync:
+    found = Sync.objects.select_related("connection").filter(id=sync_id).first()
+    if found is None:
+        raise NotFound("Sync", "There is no such sync. Old ones are removed.")
+    return found
+
+
+def _line(line: LogLine) -> LogResult:
+    return LogResult(line.id, line.at, line.level, line.table or None, line.message)
+
+
+class Syncs(Endpoint):
+    @operation()
+    def get(self, connection_id: str, query: Query) -> Page[SyncResult]:
+        """The newest first."""
+        return page(edits.connection_named(connection_id).syncs.order_by("-id"), query, Sync.result)
+
+
+class OneSync(Endpoint):
+    @operation()
+    def get(self, sync_id: int) -> SyncResult:
+        """With each table's progress, while it runs."""
+        return _sync(sync_id).result()
+
+
+class LogQuery(Query):
+    level: Literal["", "info", "warning", "error"] = ""
+
+
+class Logs(Endpoint):
+    @operation()
+    def get(self, sync_id: int, query: LogQuery) -> Page[LogResult]:
+        lines = _sync(sync_id).lines.all()
+        return page(lines.filter(level=query.level) if query.level else lines, query, _line)
+
+
+class ApplyBody(Body):
+    configuration: dict[str, Any] = Field(description="A file's content. `${…}` is not expanded.")
+    dry_run: bool = False
+    prune: bool = False
+    checks: bool = True
+    overwrite: bool = False
+    clear_landed_values: bool = False
+
+
+class Apply(Endpoint):
+    @operation(Role.EDITOR)
+    def post(self, body: ApplyBody) -> ApplyResult:
+        """A conflict or a failed check is still a 200, with `stored` false."""
+        options = body.model_dump(exclude={"configuration"})
+        return errands.ask(errands.apply, body.configuration, asdict(self.actor), options)
+
+
+class Exported(BaseModel):
+    yaml: str
+
+
+class Export(Endpoint):
+    @operation()
+    def get(self) -> Exported:
+        return Exported(yaml=export())
+
+
+class Checked(BaseModel):
+    checks: list[CheckResult]
+
+
+class Checks(Endpoint):
+    @operation(Role.EDITOR)
+    def post(self, name: str) -> Checked:
+        """The setup checks of a connection or a destination, as `headrace check` shows them."""
+        return Checked(checks=errands.ask(errands.check, name))

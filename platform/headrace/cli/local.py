@@ -1,0 +1,33 @@
+"""The commands' work, done in this process."""
+
+from collections.abc import Iterable
+
+from headrace.control import checks
+from headrace.control.apply import ApplyOptions, apply
+from headrace.control.audit import Actor
+from headrace.control.config import Configuration
+from headrace.control.export import export
+from headrace.control.mistakes import Mistakes
+from headrace.control.models import Connection
+from headrace.control.syncs import run_sync
+from headrace.engine.job import Observer
+from headrace.results import ApplyResult, CheckResult, SyncResult
+
+
+class Local:
+    def apply(self, wanted: Configuration, mistakes: Mistakes, **options: bool) -> ApplyResult:
+        return apply(wanted, mistakes, Actor.shell(), ApplyOptions(**options))
+
+    def export(self) -> str:
+        return export()
+
+    def check(self, name: str) -> Iterable[CheckResult]:
+        return checks.check(name)
+
+    def connection_names(self) -> list[str]:
+        return list(Connection.objects.values_list("name", flat=True))
+
+    def sync(self, name: str, watcher: Observer, *, full: bool, allow_deletes: bool) -> SyncResult:
+        if allow_deletes:
+            Actor.shell().did("sync", f"connection {name}", "approved held deletions")
+        return run_sync(name, watcher, full=full, allow_deletes=allow_deletes)[0].result()

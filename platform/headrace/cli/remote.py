@@ -1,0 +1,59 @@
+"""The commands' work, done by a server."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from headrace.client import ApiError, Client, NotApplied
+from headrace.contract import Misconfigured, TryAgain
+from headrace.control.config import Configuration
+from headrace.control.mistakes import Mistakes
+from headrace.engine.job import Level, Observer, Step
+from headrace.results import ApplyResult, CheckResult, Progress, SyncResult
+
+
+@contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise (Misconfigured if 400 <= error.status < 500 else TryAgain)(str(error)) from None
+
+
+class Remote:
+    def __init__(self, url: str, key: str, secret: str) -> None:
+        self._client = Client(url, key, secret)
+
+    @_translated_errors()
+    def apply(self, wanted: Configuration, mistakes: Mistakes, **options: bool) -> ApplyResult:
+        try:
+            return self._client.apply(wanted.in_full(), **options)
+        except NotApplied as refusal:
+            return refusal.result
+
+    @_translated_errors()
+    def export(self) -> str:
+        return self._client.export()
+
+    @_translated_errors()
+    def check(self, name: str) -> Iterable[CheckResult]:
+        return self._client.check(name)
+
+    @_translated_errors()
+    def connection_names(self) -> list[str]:
+        return [connection["id"] for connection in self._client.connections()]
+
+    @_translated_errors()
+    def sync(self, name: str, watcher: Observer, *, full: bool, allow_deletes: bool) -> SyncResult:
+        started = self._client.sync(name, full=full, allow_deletes=allow_deletes)
+        shown: dict[str, Progress] = {}
+        for result in self._client.watch(started.id):
+            for table, now in result.progress.items():
+                if table not in shown:
+                    watcher.started(table, now.expected)
+                before, shown[table] = shown.get(table, Progress(0, 0, None, False)), now
+                watcher.step(table, Step.READ, now.read - before.read)
+                last = Step.FINISHED if now.finished else Step.COMMITTED
+                watcher.step(table, last, now.landed - before.landed)
+        for line in self._client.logs(started.id):
+            watcher.log(Level(line.level), line.message)
+        return result

@@ -1,0 +1,159 @@
+"""The Python client of a Headrace server."""
+
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import TypeAdapter
+
+from headrace.results import ApplyResult, CheckResult, LogResult, SyncResult
+
+Result = TypeVar("Result")
+
+_TIMEOUT_SECONDS = 180  # checks and `apply` answer only when they are done
+_OUTAGE_SECONDS = 60
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        """`status` is 0 if the server was not reached."""
+        super().__init__(message)
+        self.status = status
+        self.code = code
+
+
+class NotApplied(Exception):
+    """Nothing was stored, because of a conflict, a failed check or a clearing not agreed to."""
+
+    def __init__(self, result: ApplyResult) -> None:
+        failures = [error for check in result.checks for error in check.errors]
+        clearing = [f"It would clear {each}." for each in result.clearances]
+        super().__init__(" ".join([*result.conflicts, *failures, *clearing]))
+        self.result = result
+
+
+class SyncFailed(Exception):
+    """A sync that was waited for ended as failed, held or cancelled."""
+
+    def __init__(self, result: SyncResult) -> None:
+        super().__init__(f"{result.connection}: {result.error or ' '.join(result.warnings)}")
+        self.result = result
+
+
+class Client:
+    def __init__(self, url: str, key: str, secret: str) -> None:
+        self._url = url.rstrip("/")
+        self._http = httpx.Client(auth=(key, secret), timeout=_TIMEOUT_SECONDS)
+
+    def apply(
+        self,
+        configuration: Mapping[str, Any],
+        *,
+        dry_run: bool = False,
+        prune: bool = False,
+        checks: bool = True,
+        overwrite: bool = False,
+        clear_landed_values: bool = False,
+    ) -> ApplyResult:
+        """A file's content, with secrets in place. Raises `NotApplied` unless it is a dry run."""
+        body = {
+            "configuration": configuration,
+            "dry_run": dry_run,
+            "prune": prune,
+            "checks": checks,
+            "overwrite": overwrite,
+            "clear_landed_values": clear_landed_values,
+        }
+        result = _as(ApplyResult, self.request("POST", "apply", body))
+        if not (result.stored or dry_run):
+            raise NotApplied(result)
+        return result
+
+    def export(self) -> str:
+        return str(self.request("GET", "export")["yaml"])
+
+    def check(self, name: str) -> list[CheckResult]:
+        return _as(list[CheckResult], self.request("POST", f"checks/{quote(name, '')}")["checks"])
+
+    def connections(self) -> list[dict[str, Any]]:
+        return list(self._all("connections"))
+
+    def sync(
+        self, name: str, *, wait: bool = False, full: bool = False, allow_deletes: bool = False
+    ) -> SyncResult:
+        """Starts a sync, or joins the one that is under way. With `wait`, see `wait`."""
+        path = f"{_connection(name)}/{'resync' if full else 'sync'}"
+        started = _as(SyncResult, self.request("POST", path, {"allow_deletes": allow_deletes}))
+        return self.wait(started.id) if wait else started
+
+    def wait(self, sync_id: int) -> SyncResult:
+        """Until the sync has ended. Raises `SyncFailed` unless it succeeded."""
+        *_, last = self.watch(sync_id)
+        if last.status != "success":
+            raise SyncFailed(last)
+        return last
+
+    def watch(self, sync_id: int) -> Iterator[SyncResult]:
+        """The sync as it is, again and again until it has ended. Outlasts a server's restart."""
+        began = answered = time.monotonic()
+        while True:
+            try:
+                yield (result := _as(SyncResult, self.request("GET", f"syncs/{sync_id}")))
+                if result.finished_at:
+                    return
+                answered = time.monotonic()
+            except ApiError as error:
+                if 0 < error.status < 500 or time.monotonic() - answered > _OUTAGE_SECONDS:
+                    raise
+            time.sleep(min(1, 0.02 + (time.monotonic() - began) / 20))
+
+    def syncs(self, name: str, limit: int = 20) -> list[SyncResult]:
+        """The newest first."""
+        found = self.request("GET", f"{_connection(name)}/syncs?limit={limit}")
+        return _as(list[SyncResult], found["items"])
+
+    def logs(self, sync_id: int) -> list[LogResult]:
+        return _as(list[LogResult], list(self._all(f"syncs/{sync_id}/logs")))
+
+    def pause(self, name: str) -> None:
+        self.request("PATCH", _connection(name), {"paused": True})
+
+    def resume(self, name: str) -> None:
+        self.request("PATCH", _connection(name), {"paused": False})
+
+    def cancel(self, name: str) -> None:
+        self.request("POST", f"{_connection(name)}/cancel")
+
+    def request(self, method: str, path: str, body: object = None) -> Any:
+        """Any endpoint under /v1. Returns the answer's `data`."""
+        try:
+            response = self._http.request(method, f"{self._url}/v1/{path}", json=body)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise ApiError(0, "Unreachable", f"The server was not reached: {error}") from None
+        if not response.headers.get("Content-Type", "").startswith("application/json"):
+            said = f"The server answered {response.status_code}, and not as Headrace does."
+            raise ApiError(response.status_code, "Unexpected", said)
+        answer = response.json()
+        if not response.is_success:
+            raise ApiError(response.status_code, answer.get("code", ""), answer.get("message", ""))
+        return answer.get("data")
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _all(self, path: str) -> Iterator[Any]:
+        cursor: str | None = ""
+        while cursor is not None:
+            found = self.request("GET", f"{path}?limit=1000&cursor={cursor}")
+            yield from found["items"]
+            cursor = found.get("next_cursor")
+
+
+def _connection(name: str) -> str:
+    return f"connections/{quote(name, '')}"
+
+
+def _as(kind: type[Result], data: object) -> Result:
+    return TypeAdapter(kind).validate_python(data)

@@ -1,0 +1,63 @@
+"""Celery only carries the news that work is due: a lost or doubled message changes nothing."""
+
+import logging
+import os
+from functools import cache
+from typing import Any
+
+from celery import Celery
+
+from headrace.control.home import home
+
+SYNCS, ERRANDS = "syncs", "errands"
+"""The queues. Errands have their own, so that a check never waits for a sync."""
+SYNC, ERRAND, RECHECK, PING = "sync", "errand", "recheck", "ping"
+
+logger = logging.getLogger(__name__)
+
+
+@cache
+def app() -> Celery:
+    celery = Celery("headrace", fixups=[])
+    celery.conf.update(
+        task_ignore_result=True,
+        task_publish_retry=False,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        **_transport(),
+    )
+    return celery
+
+
+def send(task: str, *arguments: object) -> bool:
+    """False if the broker is away. Whoever needs the work done sends it again."""
+    try:
+        with app().connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            queue = SYNCS if task == SYNC else ERRANDS
+            app().send_task(task, arguments, queue=queue, connection=connection, ignore_result=True)
+    except Exception as error:  # each transport has its own
+        logger.warning("The broker did not take a message: %s", type(error).__name__)
+        return False
+    return True
+
+
+def _transport() -> dict[str, Any]:
+    if url := os.environ.get("HEADRACE_BROKER_URL"):
+        timeouts = {"socket_timeout": 5, "socket_connect_timeout": 5}
+        return {
+            "broker_url": url,
+            "broker_transport_options": timeouts,
+            "worker_prefetch_multiplier": 1,
+        }
+    folder = home() / "broker"
+    folder.mkdir(exist_ok=True)
+    places = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(folder))
+    return {
+        "broker_transport": "headrace.control.folder_transport:Transport",
+        "broker_transport_options": places | {"polling_interval": 0.05},
+        "worker_prefetch_multiplier": 0,  # with a limit, Celery naps for two seconds at reaching it
+    }

@@ -1,0 +1,149 @@
+"""One configuration becoming another, whoever asked and by whatever means."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from headrace.contract import Misconfigured, did_you_mean
+from headrace.control import store
+from headrace.control.audit import Actor
+from headrace.control.config import Configuration, DestinationConfig
+from headrace.control.jobs import folder_of
+from headrace.control.mistakes import Mistakes
+from headrace.control.models import Role, Standing
+from headrace.control.refusals import Conflict
+
+MASK = "******"
+
+Key = tuple[str, ...]
+_SCHEDULING = {"paused", "api_controlled", "every", "timezone", "owner"}
+
+
+class Change:
+    def __init__(self, before: Configuration, after: Configuration, mistakes: Mistakes) -> None:
+        for name, connection in after.connections.items():
+            if (
+                destination := connection.entry.destination
+            ) in before.destinations.keys() - after.destinations.keys():
+                raise Conflict(f"The connection `{name}` still uses `{destination}`.")
+            if destination not in after.destinations:
+                hint = did_you_mean(destination, after.destinations)
+                place = ("connections", name, "destination")
+                mistakes.add(place, f"There is no destination `{destination}`.{hint}")
+        mistakes.raise_any()
+        self.before, self.after = before, after
+        self._changed = {
+            (section, name): keys
+            for section, configs in after.sections().items()
+            for name, config in configs.items()
+            if (keys := _changed_keys(before.sections()[section].get(name), config))
+        }
+        self.destinations = [name for section, name in self._changed if section == "destinations"]
+        self.connections = [
+            name
+            for name, connection in after.connections.items()
+            if connection.entry.destination in self.destinations
+            or {key[0] for key in self._changed.get(("connections", name), ())} - _SCHEDULING
+        ]
+        """Those that may now read or write otherwise."""
+
+    def difference(self) -> list[str]:
+        return [line for _, _, lines in self._differences() for line in lines]
+
+    def authorise(self, actor: Actor) -> None:
+        for (section, name), keys in self._changed.items():
+            settings = self.after.sections()[section][name].settings
+            if settings.local_paths() and any(key[0] in ("config", "service") for key in keys):
+                actor.require(Role.ADMIN, "set a path on the server")
+
+    def commit(self, actor: Actor) -> None:
+        """Inside the transaction in which `before` was read."""
+        before, after = self.before, self.after
+        for section, name in self._changed:
+            if section == "destinations":
+                store.save_destination(after.destinations[name])
+            else:
+                store.save_connection(after.connections[name])
+        removed = before.connections.keys() - after.connections.keys()
+        store.remove(removed, before.destinations.keys() - after.destinations.keys())
+        for name in removed:
+            transaction.on_commit(partial(shutil.rmtree, folder_of(name), ignore_errors=True))
+        for name in self.connections:
+            if {key[0] for key in self._changed.get(("connections", name), ())} != {"tables"}:
+                Standing.objects.filter(connection__name=name).update(catalog=[], checked_at=None)
+        for action, subject, lines in self._differences():
+            actor.did(action, subject, "\n".join(line.strip() for line in lines[1:]))
+
+    def _differences(self) -> Iterator[tuple[str, str, list[str]]]:
+        for section, after in self.after.sections().items():
+            before, kind = self.before.sections()[section], section.removesuffix("s")
+            for name, config in after.items():
+                subject = f"{kind} {name}"
+                if name not in before:
+                    yield "create", subject, [f"+ {subject} ({config.entry.service})"]
+                elif keys := self._changed.get((section, name)):
+                    old, new = (partial(shown, each) for each in (before[name], config))
+                    lines = [f"    {'.'.join(key)}: {old(key)} → {new(key)}" for key in keys]
+                    yield "change", subject, [f"~ {subject}", *lines]
+            for name in before:
+                if name not in after:
+                    yield "remove", f"{kind} {name}", [f"- {kind} {name} (what has landed stays)"]
+
+
+def require_secrets_again(old: DestinationConfig, new: DestinationConfig, given: set[str]) -> None:
+    """A stored secret is never sent to a place for which it was not entered."""
+    moved = (old.entry.service, old.settings.address()) != (
+        new.entry.service,
+        new.settings.address(),
+    )
+    for setting, secret in new.settings.secrets().items():
+        if moved and secret and setting not in given:
+            raise Misconfigured(
+                f"{new.name}: config.{setting}: The server's address has changed.",
+                f"Enter the {setting} again.",
+            )
+
+
+def flat(entry: Mapping[str, Any]) -> dict[Key, Any]:
+    """An entry's values by their keys' path, in a form in which equal meanings are equal."""
+
+    def leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
+        if isinstance(value, Mapping):
+            for name, inner in value.items():
+                yield from leaves((*key, name), inner)
+        else:
+            yield key, value
+
+    if "destination" in entry:
+        tables = entry.get("tables", {"*": {}})
+        spelled = {
+            name: {"enabled": table is not False} | (table or {}) for name, table in tables.items()
+        }
+        entry = {**entry, "tables": spelled}
+    return dict(leaves((), entry))
+
+
+def nested(values: Mapping[Key, Any]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"tables": {}} if ("destination",) in values else {}
+    for (*path, last), value in values.items():
+        within = entry
+        for name in path:
+            within = within.setdefault(name, {})
+        within[last] = value
+    return entry
+
+
+def shown(config: DestinationConfig, key: Key) -> str:
+    value = flat(config.written(dict.fromkeys(config.settings.secrets(), MASK))).get(key)
+    if value is None:
+        return "(not set)"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _changed_keys(before: DestinationConfig | None, after: DestinationConfig) -> list[Key]:
+    old, new = flat(before.in_full()) if before else {}, flat(after.in_full())
+    return [key for key in old | new if old.get(key) != new.get(key)]

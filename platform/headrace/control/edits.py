@@ -1,0 +1,115 @@
+"""Changing one destination or connection, as the API does."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from django.db import transaction
+
+from headrace.contract import did_you_mean
+from headrace.control import errands, store
+from headrace.control.audit import Actor
+from headrace.control.change import MASK, Change, flat, require_secrets_again
+from headrace.control.config import Configuration, Parser
+from headrace.control.mistakes import Mistakes
+from headrace.control.models import Connection, Destination
+from headrace.control.refusals import AlreadyExists, Conflict, NotFound
+
+Entry = dict[str, Any]
+
+
+def connection_named(name: str) -> Connection:
+    found = Connection.objects.select_related("destination", "schedule", "standing").filter(
+        name=name
+    )
+    if connection := found.first():
+        return connection
+    hint = did_you_mean(name, Connection.objects.values_list("name", flat=True))
+    raise NotFound("Connector", f"There is no connection `{name}`.{hint}")
+
+
+def destination_named(name: str) -> Destination:
+    if destination := Destination.objects.filter(name=name).first():
+        return destination
+    raise NotFound("Destination", f"There is no destination `{name}`.")
+
+
+@transaction.atomic
+def create(actor: Actor, section: str, name: str, entry: Entry) -> None:
+    store.lock()
+    before = _load(section, name, entry.get("destination", ""))
+    if name in before.sections()[section]:
+        raise AlreadyExists(f"A {section.removesuffix('s')} called `{name}` exists already.")
+    document = before.in_full()
+    document[section][name] = entry
+    _change(actor, before, document).commit(actor)
+
+
+def edit(
+    actor: Actor,
+    section: str,
+    name: str,
+    alter: Callable[[Entry], object] = lambda _: None,
+    *,
+    config: Mapping[str, Any] | None = None,
+    clear_landed_values: bool = False,
+) -> None:
+    """`alter` changes the entry in place. In `config`, a masked secret stays as it is, and None
+    unsets a setting."""
+    given = {key: value for key, value in (config or {}).items() if value != MASK}
+
+    def prepare() -> Change:
+        before = _load(section, name)
+        document = before.in_full()
+        entry = document[section][name]
+        alter(entry)
+        entry["config"] = {k: v for k, v in (entry["config"] | given).items() if v is not None}
+        change = _change(actor, before, document)
+        old, new = (each.sections()[section][name] for each in (before, change.after))
+        require_secrets_again(old, new, set(given))
+        return change
+
+    change = prepare()
+    if not clear_landed_values and _rules(change.before) != _rules(change.after):
+        _refuse_to_clear_unasked(change)
+    with transaction.atomic():
+        store.lock()
+        prepare().commit(actor)
+
+
+@transaction.atomic
+def remove(actor: Actor, section: str, name: str) -> None:
+    store.lock()
+    users = Connection.objects.filter(destination__name=name).values_list("name", flat=True)[:1]
+    before = _load(section, name) if section == "connections" else store.load(list(users), [name])
+    document = before.in_full()
+    del document[section][name]
+    _change(actor, before, document).commit(actor)
+
+
+def _load(section: str, name: str, destination: str = "") -> Configuration:
+    return store.load([name], [destination]) if section == "connections" else store.load([], [name])
+
+
+def _change(actor: Actor, before: Configuration, document: object) -> Change:
+    mistakes = Mistakes("")
+    after = Parser(mistakes, variables=before.variables()).configuration(document)
+    change = Change(before, after, mistakes)
+    change.authorise(actor)
+    return change
+
+
+def _rules(configuration: Configuration) -> list[object]:
+    return [
+        (key, rule)
+        for connection in configuration.connections.values()
+        for key, rule in flat(connection.in_full()).items()
+        if key[2:3] == ("columns",)
+    ]
+
+
+def _refuse_to_clear_unasked(change: Change) -> None:
+    if cleared := errands.ask(errands.clearances, document=change.after.in_full()):
+        raise Conflict(
+            f"This would clear landed values for good: {'; '.join(cleared)}.",
+            "To go ahead, send it again with `clear_landed_values: true`.",
+        )

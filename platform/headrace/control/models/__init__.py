@@ -1,0 +1,45 @@
+"""The control database."""
+
+from headrace.control.models.accounts import (
+    ApiKey,
+    AuditEvent,
+    Invitation,
+    LoginFailure,
+    Role,
+    User,
+)
+from headrace.control.models.configuration import (
+    ColumnChoice,
+    Connection,
+    Credential,
+    Destination,
+    Group,
+    Schedule,
+    SetupState,
+    TableChoice,
+)
+from headrace.control.models.work import Errand, Heartbeat, Lease, LogLine, Standing, Sync, storable
+
+__all__ = [
+    "ApiKey",
+    "AuditEvent",
+    "ColumnChoice",
+    "Connection",
+    "Credential",
+    "Destination",
+    "Errand",
+    "Group",
+    "Heartbeat",
+    "Invitation",
+    "Lease",
+    "LogLine",
+    "LoginFailure",
+    "Role",
+    "Schedule",
+    "SetupState",
+    "Standing",
+    "Sync",
+    "TableChoice",
+    "User",
+    "storable",
+]

@@ -1,0 +1,147 @@
+"""A sync's life in the control database: asked for, run, put back, ended."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from headrace.control import broker
+from headrace.control.audit import Actor
+from headrace.control.models import Connection, Standing, Sync
+from headrace.control.refusals import Conflict
+from headrace.engine.job import Status
+
+COMMAND, SCHEDULE, API = "command", "schedule", "api"
+BACKOFF = tuple(timedelta(seconds=seconds) for seconds in (5, 20, 80))
+_RESEND = timedelta(seconds=15)
+
+
+def request(
+    actor: Actor,
+    connection: Connection,
+    trigger: str,
+    *,
+    reread: Sequence[str] = (),
+    allow_deletes: bool = False,
+    restart: bool = False,
+) -> Sync:
+    """The sync that will serve: a new one, or the one that is queued or running already."""
+    if connection.schedule.paused and not reread:
+        raise Conflict(f"`{connection.name}` is paused.", "Resume it first.")
+    with transaction.atomic():
+        standing_of(connection.id)
+        active = connection.syncs.select_for_update().filter(status__in=Sync.ACTIVE)
+        sync = active.order_by("id").first() or Sync(connection=connection)
+        if sync.status == Sync.QUEUED:
+            sync.trigger, sync.not_before = trigger, timezone.now()
+            sync.reread, sync.allow_deletes = (
+                [*sync.reread, *reread],
+                sync.allow_deletes or allow_deletes,
+            )
+            sync.restarted = [] if reread else sync.restarted
+            sync.save()
+        elif reread or allow_deletes:
+            raise Conflict("A sync is running.", "Wait for it to end, or cancel it.")
+        elif restart and sync.trigger != COMMAND:
+            active.update(stop_as=Sync.QUEUED)
+        detail = "approved held deletions" if allow_deletes else ", ".join(reread)
+        actor.did("re-sync" if reread else "sync", f"connection {connection.name}", detail)
+    dispatch(due().filter(id=sync.id))
+    return sync
+
+
+@transaction.atomic
+def cancel(actor: Actor, connection: Connection) -> None:
+    """A running sync stops between two transactions. What it has committed stays."""
+    standing_of(connection.id)
+    active = list(connection.syncs.select_for_update().filter(status__in=Sync.ACTIVE))
+    if not active:
+        raise Conflict("No sync is queued or running.")
+    for sync in active:
+        sync.stop_as = Sync.CANCELLED
+        if sync.status == Sync.QUEUED:
+            end(sync, Sync.CANCELLED)
+        sync.save()
+    actor.did("cancel", f"connection {connection.name}")
+
+
+def due() -> QuerySet[Sync]:
+    return Sync.objects.filter(
+        status=Sync.QUEUED, not_before__lte=timezone.now(), connection__schedule__paused=False
+    )
+
+
+def unclaimed() -> QuerySet[Sync]:
+    return due().filter(Q(sent_at=None) | Q(sent_at__lt=timezone.now() - _RESEND))
+
+
+def dispatch(syncs: QuerySet[Sync]) -> None:
+    ids = list(syncs.order_by("not_before").values_list("id", flat=True))
+    sent = []
+    for sync_id in ids:
+        if not broker.send(broker.SYNC, sync_id):
+            break
+        sent.append(sync_id)
+    if sent:
+        Sync.objects.filter(id__in=sent, status=Sync.QUEUED).update(sent_at=timezone.now())
+
+
+def recover(orphans: Iterable[Sync]) -> None:
+    """Running syncs whose lease is gone are tried again; but not those that a command ran."""
+    for orphan in orphans:
+        with transaction.atomic():
+            if not (sync := locked(orphan)):
+                continue
+            sync.error = "It was interrupted."
+            sync.lines.create(level="warning", message="Its process stopped before it had ended.")
+            if sync.stop_as == Sync.CANCELLED:
+                end(sync, Sync.CANCELLED)
+            elif sync.trigger == COMMAND or sync.attempt > len(BACKOFF):
+                end(sync, Status.FAILED)
+            else:
+                sync.attempt += 1
+                put_back(sync, timezone.now())
+            sync.save()
+
+
+def locked(sync: Sync) -> Sync | None:
+    """The sync's row, if it is still running under the same lease."""
+    if not standing_of(sync.connection_id):
+        return None  # its connection has been removed
+    same = Sync.objects.select_for_update().filter(
+        id=sync.id, status=Sync.RUNNING, token=sync.token
+    )
+    return same.first()
+
+
+def put_back(sync: Sync, not_before: datetime) -> None:
+    sync.status, sync.not_before = Sync.QUEUED, not_before
+    sync.sent_at, sync.token, sync.stop_as = None, "", ""
+
+
+def end(sync: Sync, status: str) -> None:
+    """Clients have no id for a sync: they wait for one of two times to move. So one always does,
+    in the same transaction as the status, and past both."""
+    standing = Standing.objects.get(connection_id=sync.connection_id)
+    earlier = filter(None, (standing.succeeded_at, standing.failed_at))
+    ended = max([timezone.now(), *(time + timedelta(microseconds=1) for time in earlier)])
+    sync.status, sync.finished_at, sync.progress = status, ended, {}
+    if status == Status.SUCCESS:
+        standing.succeeded_at = ended
+    else:
+        standing.failed_at = ended
+    standing.warnings = [*sync.error.splitlines(), *sync.warnings][:20]
+    totals = Counter(standing.totals) + Counter({status: 1})
+    for counts in sync.tables.values():
+        totals.update({change: counts[change] for change in ("inserted", "updated", "deleted")})
+    standing.totals = totals
+    standing.save(update_fields=["succeeded_at", "failed_at", "warnings", "totals"])
+
+
+def standing_of(connection_id: int) -> Standing | None:
+    """Locked until the transaction ends. Whatever changes a connection's syncs takes this first."""
+    standings = Standing.objects.select_for_update().defer("catalog")
+    return standings.filter(connection_id=connection_id).first()

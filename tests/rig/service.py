@@ -1,0 +1,140 @@
+"""A running Headrace, in processes of its own, and the Redis that it may use."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+
+import headrace
+from tests.rig.postgres import free_port
+
+HEADRACE = Path(sys.executable).with_name("headrace")
+
+
+def require(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+
+def until(condition, seconds=120):
+    """Returns the condition's first true value. The limit only ends a test that has failed."""
+    give_up = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < give_up, "it never came about"
+        time.sleep(0.05)
+    return value
+
+
+def descendants(pid):
+    with suppress(OSError):
+        for children in list(Path(f"/proc/{pid}/task").glob("*/children")):
+            for child in map(int, children.read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+class Redis:
+    def __init__(self):
+        require(shutil.which("redis-server"), "Redis")
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
+class Service(ExitStack):
+    def __init__(self, folder, **environment):
+        super().__init__()
+        self.folder = folder
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.home = folder / "service"
+        self.environment = {**os.environ, "HEADRACE_HOME": str(self.home), **environment}
+        self._log = folder / "service.log"
+
+    def use_redis(self):
+        self.redis = Redis()
+        self.redis.start()
+        self.callback(self.redis.stop)
+        self.environment["HEADRACE_BROKER_URL"] = self.redis.url
+        return self
+
+    def start(self, *arguments):
+        with self._log.open("a") as log:
+            command = [HEADRACE, *map(str, arguments)]
+            options = {"env": self.environment, "cwd": self.folder, "stdout": log, "stderr": log}
+            process = subprocess.Popen(command, **options)
+        self.callback(_stop, process)
+        return process
+
+    def serve(self, *options):
+        self.process = self.start("serve", "--port", self.port, *options)
+        return self.ready()
+
+    def ready(self):
+        def healthy():
+            with suppress(httpx.TransportError):
+                return httpx.get(f"{self.url}/health").status_code == 200
+
+        self.key = self.new_key("admin")
+        try:
+            until(healthy, 60)
+        except AssertionError:
+            pytest.fail(self.log())
+        self.client = headrace.Client(self.url, *self.key)
+        self.callback(self.client.close)
+        self.http = self.enter_context(httpx.Client(base_url=self.url, auth=self.key, timeout=120))
+        return self
+
+    def call(self, *arguments):
+        command = [HEADRACE, *map(str, arguments)]
+        options = {"env": self.environment, "cwd": self.folder, "stdin": subprocess.DEVNULL}
+        return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+    def new_key(self, role):
+        made = json.loads(self.call("apikey", "create", role, "--role", role, "--json").stdout)
+        return made["key"], made["secret"]
+
+    def connect(self, source, warehouse, *, name="shop", config=None, **more):
+        """`source` is a Postgres database or a folder. Unless told, it syncs only when asked."""
+        if isinstance(source, Path):
+            entry = {"service": "files", "config": {"url": str(source)}}
+        else:
+            entry = {"service": "postgres", "config": source.config() | (config or {})}
+        document = {
+            "destinations": {
+                "warehouse": {"service": warehouse.service, "config": warehouse.config}
+            },
+            "connections": {name: entry | {"destination": "warehouse", "every": "manual"} | more},
+        }
+        self.client.apply(document)
+        return document
+
+    def connection(self, name="shop"):
+        return self.client.request("GET", f"connections/{name}")
+
+    def log(self):
+        return self._log.read_text()
+
+
+def _stop(process):
+    if process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(30)
+        finally:
+            process.kill()
