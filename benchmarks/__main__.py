@@ -1,184 +1,38 @@
-"""Times Headrace's syncs, each beside its floor, and checks every result against its source."""
+"""Times Headrace: its loads beside their floors, and the server around them."""
 
 import argparse
-import json
 import os
 import platform
-import shlex
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections import defaultdict
-from contextlib import ExitStack
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any, NamedTuple
 
+from benchmarks import loads
 from tests.rig import postgres
-
-HEADRACE = Path(sys.executable).with_name("headrace")
-ORDERS = Path(__file__).with_name("orders.sql")
-QUIET = "SET client_min_messages = error"
-
-# Every column of every row, in a form that Postgres and DuckDB spell alike.
-ROW = """md5(concat_ws('|', id, customer_id, quantity, (total * 100)::bigint,
-    round(weight_kg::float8 * 997)::bigint, is_paid::int, ordered_on, updated_at, token, status,
-    note, attributes))"""
-POSTGRES_SUM = f"SELECT count(*), sum(('x' || left({ROW}, 8))::bit(32)::bigint) FROM "
-DUCKDB_SUM = f"SELECT count(*), sum(('0x' || left({ROW}, 8))::bigint) FROM "
-
-# DuckDB runs in a child: a child's peak memory starts from its parent's, so this one stays small.
-IN_DUCKDB = """
-import duckdb, json, sys, time
-started = time.perf_counter()
-with duckdb.connect(sys.argv[1]) as database:
-    database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    rows = database.execute(sys.argv[2]).fetchall()
-print(json.dumps([time.perf_counter() - started, rows]))"""
-
-
-class Timing(NamedTuple):
-    floor: float
-    seconds: float
-    cold: float
-    megabytes: float
-
-
-class Round:
-    """Every workload once, into new destinations."""
-
-    def __init__(self, source: postgres.Database, target: postgres.Database, folder: Path) -> None:
-        self.source, self.target, self.folder = source, target, folder
-        self.timings: dict[str, Timing] = {}
-
-    def run(self, csv: Path, number: int) -> dict[str, Timing]:
-        self.configure(csv)
-        read = timed(self.source.psql("-c", "COPY orders TO STDOUT"))
-        self.measure("Postgres → DuckDB", "compare", read)
-        self.measure("Postgres → Postgres", "postgres", self.copy_across())
-        load = f"CREATE TABLE orders AS FROM read_csv('{csv}')"
-        floor, _ = in_duckdb(self.folder / "floor.duckdb", load)
-        self.measure("CSV → DuckDB, with a key", "keyed", floor)
-        self.measure("CSV → DuckDB, no key", "keyless", floor)
-
-        self.sync("cursor")
-        for method in ("compare", "cursor"):
-            self.measure(f"No change, by {method}", method, read)
-        self.source.sql(f"""
-            UPDATE orders SET quantity = quantity + 1, updated_at = now()
-            WHERE id % 100 = {number}""")
-        self.source.sql("VACUUM orders")
-        for method in ("compare", "cursor"):
-            self.measure(f"1% changed, by {method}", method, read)
-        self.measure("1% changed, into Postgres", "postgres", read)
-        return self.timings
-
-    def configure(self, csv: Path) -> None:
-        database = {"service": "postgres", "config": self.source.config()}
-        files = {"service": "files", "config": {"url": str(csv)}}
-        connections: dict[str, dict[str, Any]] = {
-            "compare": database,
-            "cursor": database | {"tables": {"orders": {"cursor": "updated_at"}}},
-            "keyed": files | {"tables": {"orders": {"primary_key": ["id"]}}},
-            "keyless": files,
-        }
-        destinations: dict[str, Any] = {
-            name: {"service": "duckdb", "config": {"path": f"into_{name}.duckdb"}}
-            for name in connections
-        }
-        connections["postgres"] = database
-        destinations["postgres"] = {"service": "postgres", "config": self.target.config()}
-        connections = {name: entry | {"destination": name} for name, entry in connections.items()}
-        file = self.folder / "headrace.json"
-        file.write_text(json.dumps({"destinations": destinations, "connections": connections}))
-        subprocess.run([HEADRACE, "apply", file], cwd=self.folder, check=True, capture_output=True)
-
-    def copy_across(self) -> float:
-        self.target.sql("""CREATE TABLE floor (id bigint, customer_id int, quantity int,
-            total numeric(12, 2), weight_kg float8, is_paid bool, ordered_on date,
-            updated_at timestamptz, token uuid, status text, note text, attributes jsonb)""")
-        out = self.source.psql("-c", "COPY orders TO STDOUT")
-        into = self.target.psql("-c", "COPY floor FROM STDIN")
-        seconds = timed(["sh", "-c", f"{shlex.join(out)} | {shlex.join(into)}"])
-        self.target.sql("DROP TABLE floor")
-        return seconds
-
-    def measure(self, work: str, connection: str, floor: float) -> None:
-        self.timings[work] = Timing(floor, *self.sync(connection))
-        live = f'"{connection}".orders WHERE NOT _deleted'
-        if connection == "postgres":
-            [landed] = self.target.sql(POSTGRES_SUM + live)
-        else:
-            _, [landed] = in_duckdb(self.folder / f"into_{connection}.duckdb", DUCKDB_SUM + live)
-        if tuple(landed) != self.source.sql(POSTGRES_SUM + "orders")[0]:
-            sys.exit(f"{work}: the destination does not equal the source.")
-
-    def sync(self, connection: str) -> tuple[float, float, float]:
-        self.target.sql("CHECKPOINT")
-        started = time.perf_counter()
-        with subprocess.Popen(
-            [HEADRACE, "sync", connection, "--json"],
-            cwd=self.folder,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            cold = time.perf_counter() - started
-            [result] = json.load(process.stdout or sys.stdin)["syncs"]
-        if status:
-            sys.exit(f"{connection}: {result['error']}")
-        return result["seconds"], cold, usage.ru_maxrss / 1024
-
-
-def timed(command: list[str]) -> float:
-    started = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
-
-
-def in_duckdb(file: Path, sql: str) -> Any:
-    return json.loads(subprocess.check_output([sys.executable, "-c", IN_DUCKDB, file, sql]))
-
-
-def report(timings: dict[str, list[Timing]]) -> None:
-    print("| work | floor, s | Headrace, s | × floor | with start-up, s | peak MB |")  # noqa: RUF001
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    for work, rounds in timings.items():
-        floor, seconds, cold, _ = map(statistics.median, zip(*rounds, strict=True))
-        peak = max(timing.megabytes for timing in rounds)
-        figures = " | ".join(f"{figure:.2f}" for figure in (floor, seconds, seconds / floor, cold))
-        print(f"| {work} | {figures} | {peak:.0f} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["loads", "server"])
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=3, help="times are medians, memory the peak")
+    parser.add_argument("--rounds", type=int, default=3, help="of loads: medians, and peak memory")
     options = parser.parse_args()
-    os.environ.pop("HEADRACE_HOME", None)
-    os.environ.pop("HEADRACE_DATABASE_URL", None)
+    for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
+        del os.environ[name]
 
-    timings = defaultdict(list)
     with postgres.running() as server, server.database() as source:
-        timed(source.psql("-v", f"rows={options.rows}", "-c", QUIET, "-f", str(ORDERS)))
-        for number in range(options.rounds):
-            with ExitStack() as stack:
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                csv = folder / "orders.csv"
-                export = "COPY (SELECT * FROM orders ORDER BY id) TO STDOUT (FORMAT csv, HEADER)"
-                timed(source.psql("-c", "SET TimeZone = 'UTC'", "-c", export, "-o", str(csv)))
-                target = stack.enter_context(server.database())
-                for work, timing in Round(source, target, folder).run(csv, number).items():
-                    timings[work].append(timing)
         [(server_version,)] = source.sql("SHOW server_version")
-    print(
-        f"{options.rows:,} rows; {os.cpu_count()} cores, {platform.machine()}; Python "
-        f"{platform.python_version()}, Postgres {server_version.split()[0]}, "
-        f"DuckDB {version('duckdb')}, pyarrow {version('pyarrow')}\n"
-    )
-    report(timings)
+        print(
+            f"{options.rows:,} rows; {os.cpu_count()} cores, {platform.machine()}; Python "
+            f"{platform.python_version()}, Postgres {server_version.split()[0]}, "
+            f"DuckDB {version('duckdb')}, pyarrow {version('pyarrow')}\n"
+        )
+        loads.fill(source, options.rows)
+        if options.only != "server":
+            loads.run(source, options.rounds)
+            print()
+        if options.only != "loads":
+            from benchmarks import service  # only now, as it makes this process large
+
+            service.run(source)
 
 
 if __name__ == "__main__":

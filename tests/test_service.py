@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import headrace
-from tests.rig.service import Service, descendants, until
+from tests.rig.service import HEADRACE, Service, descendants, until
 
 ROOT = Path(__file__).parents[1]
 ROWS = 250_000
@@ -53,18 +53,41 @@ def brokered(request, tmp_path, server):
             service.serve()
             service.control = lambda sql: sqlite(service.home / "control.sqlite3", sql)
         else:
-            service.use_redis().environment["HEADRACE_DATABASE_URL"] = control.psql()[-1]
+            start_as_compose_does(service, control)
             service.control = control.sql
-            for name, process in yaml.safe_load((ROOT / "docker-compose.yml").read_text())[
-                "services"
-            ].items():
-                if name in ("web", "worker", "scheduler"):
-                    service.start(
-                        *process["command"][:1], *["--port", service.port] * (name == "web")
-                    )
-            service.start("scheduler")
-            service.ready()
         yield service
+
+
+def start_as_compose_does(service, control):
+    """The file's own scripts and commands, with its hosts and its volume put on this machine."""
+    parts = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    places = {"$$": "$", "/secrets/": f"{service.folder}/"}
+
+    def here(words):
+        for theirs, ours in places.items():
+            words = [word.replace(theirs, ours) for word in words]
+        return words
+
+    subprocess.run(here(parts["secrets"]["entrypoint"]), check=True)
+    secret = {
+        name: (service.folder / name).read_text() for name in ("postgres", "redis", "headrace")
+    }
+    role = control.role("GRANT CREATE ON SCHEMA public TO {}")["user"]
+    control.sql(f"ALTER ROLE {role} PASSWORD '{secret['postgres']}'")
+    service.use_redis(secret["redis"])
+    places |= {
+        "//headrace:": f"//{role}:",
+        "@postgres/headrace": f"@127.0.0.1:{control.server.port}/{control.name}",
+        "@redis/": f"@127.0.0.1:{service.redis.port}/",
+        "0.0.0.0": "127.0.0.1",
+        "exec headrace": f"exec {HEADRACE}",
+    }
+    for name in ("web", "worker", "scheduler", "scheduler"):
+        port = ["--port", service.port] if name == "web" else []
+        service.start(*here(parts[name]["command"]), *port, program=here(parts[name]["entrypoint"]))
+    service.environment["HEADRACE_DATABASE_URL"] = control.psql()[-1]
+    service.environment["HEADRACE_SECRET_KEYS"] = secret["headrace"]
+    service.ready()
 
 
 def sqlite(path, sql):
@@ -117,7 +140,7 @@ def test_a_port_in_use_is_named(service):
 
 def test_a_worker_killed_in_mid_load_is_replaced(brokered, source, pg):
     source.sql(
-        f"CREATE TABLE t AS SELECT generate_series(1, {ROWS}) id; ALTER TABLE t ADD PRIMARY KEY (id)"
+        f"CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, {ROWS})"
     )
     source.sql("CREATE TABLE u AS SELECT 1 AS v")
     brokered.connect(source, pg)

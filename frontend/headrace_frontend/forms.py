@@ -9,20 +9,25 @@ from django.contrib.auth.password_validation import validate_password
 from headrace.control import accounts
 
 
+def _email() -> forms.EmailField:
+    widget = forms.EmailInput({"autofocus": True, "autocomplete": "username"})
+    return forms.EmailField(widget=widget, max_length=254)
+
+
 def _password(autocomplete: str, **options: Any) -> forms.CharField:
     widget = forms.PasswordInput({"autocomplete": autocomplete})
     return forms.CharField(widget=widget, strip=False, max_length=200, **options)
 
 
 class JoinForm(forms.Form):
-    email = forms.EmailField(max_length=254, widget=forms.EmailInput({"autofocus": True}))
+    email = _email()
     password = _password(
         "new-password", validators=[validate_password], help_text="At least 8 characters."
     )
 
 
 class LoginForm(forms.Form):
-    email = forms.EmailField(widget=forms.EmailInput({"autofocus": True}))
+    email = _email()
     password = _password("current-password")
 
     def __init__(self, data: Any, address: str) -> None:

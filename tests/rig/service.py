@@ -24,7 +24,7 @@ def require(found, what):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=90):
     """Returns the condition's first true value. The limit only ends a test that has failed."""
     give_up = time.monotonic() + seconds
     while not (value := condition()):
@@ -42,13 +42,15 @@ def descendants(pid):
 
 
 class Redis:
-    def __init__(self):
+    def __init__(self, password=""):
+        self.password = password
         require(shutil.which("redis-server"), "Redis")
         self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.url = f"redis://:{password}@127.0.0.1:{self.port}/0"
 
     def start(self):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command += ["--requirepass", self.password]
         self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
 
     def stop(self):
@@ -66,16 +68,16 @@ class Service(ExitStack):
         self.environment = {**os.environ, "HEADRACE_HOME": str(self.home), **environment}
         self._log = folder / "service.log"
 
-    def use_redis(self):
-        self.redis = Redis()
+    def use_redis(self, password=""):
+        self.redis = Redis(password)
         self.redis.start()
         self.callback(self.redis.stop)
         self.environment["HEADRACE_BROKER_URL"] = self.redis.url
         return self
 
-    def start(self, *arguments):
+    def start(self, *arguments, program=(HEADRACE,)):
         with self._log.open("a") as log:
-            command = [HEADRACE, *map(str, arguments)]
+            command = [*program, *map(str, arguments)]
             options = {"env": self.environment, "cwd": self.folder, "stdout": log, "stderr": log}
             process = subprocess.Popen(command, **options)
         self.callback(_stop, process)

@@ -74,6 +74,8 @@ class _Comparison:
     def run(self) -> Iterator[Message]:
         ranges, cursor = list(self._todo), self._scan.selection.cursor
         bounds = [each.upto for each in ranges if each.upto]
+        if bounds and self._scan.enforced_key and not self._whole and self._same_in_all(ranges):
+            return
         sums = {} if ranges == [Range()] else self._scan.checksums(bounds)
         now = [sums.get(number, _NOTHING) for number in range(len(ranges))]
         if not self._whole and now == [(each.rows, each.total) for each in ranges]:
@@ -89,6 +91,12 @@ class _Comparison:
             yield Complete(self._table)
         self._whole, self._cursor = False, next_cursor
         yield self._checkpoint(done=True)
+
+    def _same_in_all(self, ranges: list[Range]) -> bool:
+        """One sum takes the source far less than a sum for each range, and most syncs end here."""
+        totals = [each.total for each in ranges if each.total is not None]
+        seen = sum(each.rows for each in ranges), sum(totals) % 2**64
+        return len(totals) == len(ranges) and seen == self._scan.checksums([]).get(0, _NOTHING)
 
     def _catch_up(self, checksum: Checksum) -> Iterator[Message]:
         """Bring the next range up to date, cutting it into several if it has outgrown its size."""

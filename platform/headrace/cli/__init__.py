@@ -26,7 +26,7 @@ _json = click.option("--json", "as_json", is_flag=True, help="Print the result a
 _host = click.option("--host", default="127.0.0.1", show_default=True, help="Where to listen.")
 _port = click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
 _slots = click.option(
-    "--slots", type=click.IntRange(1), default=4, show_default=True, help="Syncs to run at once."
+    "--slots", type=click.IntRange(1), default=3, show_default=True, help="Syncs to run at once."
 )
 
 

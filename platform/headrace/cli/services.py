@@ -20,7 +20,7 @@ from headrace.control import worker as working
 from headrace.control.demo import set_up_demo
 from headrace.control.logs import log_as_json
 
-_ERRAND_SLOTS = 3
+_ERRAND_SLOTS = 8
 _WEB_THREADS = 16
 
 
@@ -59,7 +59,8 @@ def web(host: str, port: int) -> Children:
 
 
 def worker(slots: int) -> Children:
-    registry.load_all()  # once, and not in every process at its first sync
+    # Once, and not in each process: what is imported before the fork is shared.
+    registry.load_all()
     return {
         "worker": partial(working.run, broker.SYNCS, slots),
         "errand worker": partial(working.run, broker.ERRANDS, _ERRAND_SLOTS),

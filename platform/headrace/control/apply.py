@@ -1,10 +1,12 @@
 """Making the stored configuration match a file, without undoing what was changed by other means."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from django.db import transaction
 
+from headrace.contract import HeadraceError
 from headrace.control import checks, store
 from headrace.control.audit import Actor
 from headrace.control.change import Change, flat, nested, require_secrets_again, shown
@@ -41,7 +43,7 @@ def apply(
         )
         if any(check.errors for check in result.checks):
             return result
-    result.clearances = cleared_by(change.after, change.connections)
+    result.clearances = cleared_by(change.before, change.after, change.connections)
     if options.dry_run or (result.clearances and not options.clear_landed_values):
         return result
 
@@ -59,14 +61,20 @@ def apply(
     return result
 
 
-def cleared_by(configuration: Configuration, connections: list[str]) -> list[str]:
-    """The landed values that these connections' next syncs would clear for good."""
-    return [
-        f"{each.table}.{each.column}: "
-        + ("replaced by hashes" if each.rule is Rule.HASH else "set to null")
-        for name in connections
-        for each in clearances(job_for(configuration, name))
-    ]
+def cleared_by(before: Configuration, after: Configuration, connections: list[str]) -> list[str]:
+    """The landed values that these connections' next syncs would clear for good, but for those
+    that were agreed to earlier."""
+    cleared = []
+    for name in connections:
+        due = clearances(job_for(after, name))
+        if due and name in before.connections:
+            with suppress(HeadraceError):  # its earlier destination may be gone
+                agreed = clearances(job_for(before, name))
+                due = [each for each in due if each not in agreed]
+        for each in due:
+            fate = "replaced by hashes" if each.rule is Rule.HASH else "set to null"
+            cleared.append(f"{each.table}.{each.column}: {fate}")
+    return cleared
 
 
 class _Merge:

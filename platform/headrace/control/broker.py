@@ -32,13 +32,16 @@ def app() -> Celery:
     return celery
 
 
-def send(task: str, *arguments: object) -> bool:
-    """False if the broker is away. Whoever needs the work done sends it again."""
+def send(task: str, *subjects: object) -> bool:
+    """A message for each subject. False if the broker is away: whoever needs the work done will
+    send it again."""
+    queue = SYNCS if task == SYNC else ERRANDS
     try:
         with app().connection_for_write() as connection:
             connection.ensure_connection(max_retries=0)
-            queue = SYNCS if task == SYNC else ERRANDS
-            app().send_task(task, arguments, queue=queue, connection=connection, ignore_result=True)
+            producer = app().amqp.Producer(connection, auto_declare=False)
+            for subject in subjects:
+                app().send_task(task, [subject], queue=queue, producer=producer, ignore_result=True)
     except Exception as error:  # each transport has its own
         logger.warning("The broker did not take a message: %s", type(error).__name__)
         return False
@@ -57,6 +60,7 @@ def _transport() -> dict[str, Any]:
     folder.mkdir(exist_ok=True)
     places = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), str(folder))
     return {
+        "broker_url": "filesystem://localhost",
         "broker_transport": "headrace.control.folder_transport:Transport",
         "broker_transport_options": places | {"polling_interval": 0.05},
         "worker_prefetch_multiplier": 0,  # with a limit, Celery naps for two seconds at reaching it

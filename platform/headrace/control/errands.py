@@ -24,7 +24,7 @@ from headrace.results import ApplyResult, CheckResult
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
-PATIENCE_SECONDS = 150
+_PATIENCE_SECONDS = 150
 _RESEND_SECONDS = 5
 _POLL_SECONDS = 0.02
 _KINDS = (Forbidden, Conflict, Misconfigured, TryAgain, HeadraceError)
@@ -46,8 +46,8 @@ def discover(name: str) -> list[preflight.CatalogTable]:
 
 
 def clearances(document: object) -> list[str]:
-    configuration = Parser(Mistakes("")).configuration(document)
-    return applying.cleared_by(configuration, list(configuration.connections))
+    after = Parser(Mistakes("")).configuration(document)
+    return applying.cleared_by(store.load(after.connections), after, list(after.connections))
 
 
 def apply(document: object, actor: dict[str, str], options: dict[str, bool]) -> ApplyResult:
@@ -67,7 +67,7 @@ def ask(
     """Call one of the functions above on a worker. The broker carries only the errand's number."""
     question = json.dumps([function.__name__, args, kwargs]).encode()
     errand = Errand.objects.create(question=store.keyring().encrypt(question))
-    give_up, resend = time.monotonic() + PATIENCE_SECONDS, 0.0
+    give_up, resend = time.monotonic() + _PATIENCE_SECONDS, 0.0
     try:
         while not errand.answer:
             if time.monotonic() > give_up:

@@ -15,6 +15,9 @@ class Channel(filesystem.Channel):  # type: ignore[misc]
         draft.write_text(dumps(payload))
         draft.rename(f"{draft}.{queue}.msg")
 
+    def _size(self, queue: str) -> int:
+        return 0  # nothing uses it, and counting would list the folder for every message sent
+
     def _queue_bind(self, *binding: Any) -> None:
         """Messages go straight to their queue, and the file of bindings has the same flaw."""
 

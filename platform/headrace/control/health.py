@@ -40,5 +40,5 @@ class Pinger:
         self._beaten = now
         beat("scheduler")
         due = alive()["worker"] or now - self._pinged > _UNANSWERED_SECONDS
-        if due and broker.send(broker.PING):
+        if due and broker.send(broker.PING, "worker"):
             self._pinged = now

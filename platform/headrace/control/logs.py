@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from datetime import UTC, datetime
 
 _FACTS = ("connection", "sync", "table")
@@ -26,4 +27,8 @@ def log_as_json() -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("headrace").setLevel(logging.INFO)
-    logging.getLogger("django.request").setLevel(logging.ERROR)  # a 404 may show a one-time link
+    for name in ("django.request", "django.security.csrf"):  # they would show one-time links
+        logging.getLogger(name).setLevel(logging.ERROR)
+    logging.getLogger("django.request").addFilter(lambda record: record.exc_info is not None)
+    # About pickled messages and late acknowledgements, neither of which Headrace uses.
+    warnings.filterwarnings("ignore", module=r"celery\.(platforms|worker\.consumer)")

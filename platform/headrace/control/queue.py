@@ -80,13 +80,8 @@ def unclaimed() -> QuerySet[Sync]:
 
 def dispatch(syncs: QuerySet[Sync]) -> None:
     ids = list(syncs.order_by("not_before").values_list("id", flat=True))
-    sent = []
-    for sync_id in ids:
-        if not broker.send(broker.SYNC, sync_id):
-            break
-        sent.append(sync_id)
-    if sent:
-        Sync.objects.filter(id__in=sent, status=Sync.QUEUED).update(sent_at=timezone.now())
+    if ids and broker.send(broker.SYNC, *ids):
+        Sync.objects.filter(id__in=ids, status=Sync.QUEUED).update(sent_at=timezone.now())
 
 
 def recover(orphans: Iterable[Sync]) -> None:

@@ -1,6 +1,7 @@
 """Starts what is due and mends what was dropped. Any number of schedulers may run at once."""
 
 import logging
+import sqlite3
 import time
 from datetime import datetime, timedelta
 from typing import NoReturn
@@ -51,6 +52,9 @@ def _queue_scheduled(now: datetime) -> None:
     ).exclude(connection__standing__setup_state=SetupState.BROKEN)
     if not due.exists():
         return
+    if db.connection.vendor == "sqlite":  # or Django writes a few dozen rows at a time
+        limit = db.connection.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        db.connection.features.max_query_params = limit  # type: ignore[assignment]
     with transaction.atomic():
         standings = Standing.objects.filter(connection__in=due.values("connection"))
         locked = set(
@@ -80,5 +84,4 @@ def _recheck_broken(now: datetime) -> None:
     found = dict(stale.values_list("id", "connection__name"))
     if found:
         Standing.objects.filter(id__in=found).update(checked_at=now)
-    for name in found.values():
-        broker.send(broker.RECHECK, name)
+        broker.send(broker.RECHECK, *found.values())

@@ -10,7 +10,7 @@ from headrace.contract import HeadraceError
 from headrace.control import broker, checks, errands, health, syncs
 
 # A process that has grown past this in a large load is replaced, which hands the memory back.
-_RECYCLE_KB = 220_000
+_RECYCLE_KB = 170_000
 
 
 def recheck(name: str) -> None:
@@ -20,15 +20,15 @@ def recheck(name: str) -> None:
 
 def run(queue: str, slots: int) -> None:
     celery = broker.app()
-    # An errand stuck on a source that does not answer must not keep its slot.
-    limit = {"time_limit": errands.PATIENCE_SECONDS}
     celery.task(name=broker.SYNC)(_task(syncs.run_queued))
-    celery.task(name=broker.ERRAND, **limit)(_task(errands.run))
-    celery.task(name=broker.RECHECK, **limit)(_task(recheck))
-    celery.task(name=broker.PING)(_task(lambda: health.beat("worker")))
+    celery.task(name=broker.ERRAND)(_task(errands.run))
+    celery.task(name=broker.RECHECK)(_task(recheck))
+    celery.task(name=broker.PING)(_task(health.beat))
     celery.Worker(
         hostname=f"{queue}@%h",
         queues=[queue],
+        # Errands only wait on the network, and threads spare the memory of a process each.
+        pool_cls="prefork" if queue == broker.SYNCS else "threads",
         concurrency=slots,
         max_memory_per_child=_RECYCLE_KB,
         without_gossip=True,
