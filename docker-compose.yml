@@ -3,7 +3,6 @@
 
 x-headrace: &headrace
   build: .
-  image: headrace
   restart: unless-stopped
   stop_grace_period: 15s
   entrypoint:

@@ -106,6 +106,6 @@ def test_a_terminal_gets_progress_bars(shop, monkeypatch):
         assert "━" in shown.read1(1 << 16).decode(errors="ignore")
 
 
-def test_help_loads_neither_django_nor_arrow():
-    code = "import sys, headrace.cli; print({'django', 'pyarrow'} & sys.modules.keys())"
+def test_help_and_the_client_load_neither_django_nor_arrow():
+    code = "import sys, headrace.cli; headrace.Client; print({'django', 'pyarrow'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

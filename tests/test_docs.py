@@ -39,6 +39,15 @@ def test_the_reference_configuration_is_valid(project, monkeypatch):
     assert "customers*.csv" in project.run("export").stdout
 
 
+def test_the_client_example_runs(service, data, duck, capsys):
+    (data / "orders.csv").write_text("id\n1\n2\n")
+    given = dict(
+        zip(("key", "secret"), service.key, strict=True), configuration=service.connect(data, duck)
+    )
+    exec(example("docs/api.md", "python").replace("http://localhost:8000", service.url), given)
+    assert capsys.readouterr().out == "2\n"
+
+
 def test_the_example_source_syncs(duck, tmp_path):
     defined = {}
     exec(example("docs/writing-a-source.md", "python"), defined)
@@ -75,8 +84,11 @@ def test_every_setting_is_documented(page, model):
 def test_every_command_and_option_is_documented():
     text = (ROOT / "docs" / "commands.md").read_text()
     words = [f"headrace {name}" for name in main.commands]
-    words += [name for command in main.commands.values() for p in command.params for name in p.opts]
-    assert [word for word in words if word[0] in "h-" and f"`{word}" not in text] == []
+    commands = [*main.commands.values(), *main.commands["apikey"].commands.values()]
+    words += [name for command in commands for p in command.params for name in p.opts]
+    assert [
+        word for word in words if word.startswith(("headrace ", "-")) and f"`{word}" not in text
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

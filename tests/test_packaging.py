@@ -1,9 +1,14 @@
-"""The wheel."""
+"""The wheel, and the Compose file."""
 
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import yaml
+
+from tests.rig.service import require
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,3 +24,12 @@ def test_the_wheel_holds_every_file_of_the_four_packages(tmp_path):
         for path in (ROOT / root).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
+
+
+def test_compose_accepts_its_file():
+    require(shutil.which("docker-compose") or shutil.which("docker"), "Docker Compose")
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    services = yaml.safe_load(subprocess.check_output([*compose, "config"], cwd=ROOT))["services"]
+    assert [name for name, service in services.items() if "healthcheck" not in service] == [
+        "secrets"
+    ]
