@@ -85,7 +85,8 @@ def start_as_compose_does(service, control):
     for name in ("web", "worker", "scheduler", "scheduler"):
         port = ["--port", service.port] if name == "web" else []
         service.start(*here(parts[name]["command"]), *port, program=here(parts[name]["entrypoint"]))
-    service.environment["HEADRACE_DATABASE_URL"] = control.psql()[-1]
+    url = f"postgresql://{role}:{secret['postgres']}{places['@postgres/headrace']}"
+    service.environment["HEADRACE_DATABASE_URL"] = url
     service.environment["HEADRACE_SECRET_KEYS"] = secret["headrace"]
     service.ready()
 
@@ -131,6 +132,19 @@ def test_every_child_that_dies_is_started_again(service, data, duck):
     family = list(descendants(service.process.pid))
     service.process.kill()
     until(lambda: not any(map(alive, family)), 30)
+
+
+def test_ctrl_c_puts_a_running_sync_back_for_the_next_start(service, small, pg):
+    service.connect(small, pg)
+    with locked(small, "t") as wait_for_reader:
+        started = service.client.sync("shop")
+        wait_for_reader()
+        service.process.send_signal(signal.SIGINT)
+        assert service.process.wait(30) == 0
+    logged = service.log().partition("/join/")[2].splitlines()[1:]
+    assert {json.loads(line)["level"] for line in logged} == {"info"}
+    ended = service.serve().client.wait(started.id)
+    assert (ended.attempt, ended.tables["t"].inserted) == (1, 1)
 
 
 def test_a_port_in_use_is_named(service):

@@ -29,12 +29,13 @@ def supervise(children: Children) -> None:
             logger.warning("The %s process ended, and is being started again.", name)
             running[_fork(name, children[name], lifeline)] = name
 
-    _signal_groups(running, signal.SIGTERM)
+    for pid in running:
+        os.kill(pid, signal.SIGTERM)
     give_up = time.monotonic() + _GRACE_SECONDS
     while running and time.monotonic() < give_up:
         time.sleep(0.05)
         _reap(running)
-    _signal_groups(running, signal.SIGKILL)
+    _kill_groups(running)
 
 
 def _fork(name: str, run: Callable[[], object], lifeline: tuple[int, int]) -> int:
@@ -48,6 +49,8 @@ def _fork(name: str, run: Callable[[], object], lifeline: tuple[int, int]) -> in
         os.close(lifeline[1])
         threading.Thread(target=_end_with_the_supervisor, args=[lifeline[0]], daemon=True).start()
         run()
+    except SystemExit as leaving:  # also of the processes that the child forks
+        os._exit(1 if leaving.code else 0)
     except Exception:
         logger.exception("The %s process failed.", name)
     finally:
@@ -65,12 +68,12 @@ def _reap(running: dict[int, str]) -> list[str]:
     with suppress(ChildProcessError):
         while pid := os.waitpid(-1, os.WNOHANG)[0]:  # in a container, also others' orphans
             if pid in running:
-                _signal_groups([pid], signal.SIGKILL)
+                _kill_groups([pid])
                 ended.append(running.pop(pid))
     return ended
 
 
-def _signal_groups(leaders: Iterable[int], number: int) -> None:
+def _kill_groups(leaders: Iterable[int]) -> None:
     for pid in leaders:
         with suppress(ProcessLookupError):
-            os.killpg(pid, number)
+            os.killpg(pid, signal.SIGKILL)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
@@ -55,6 +56,7 @@ class Recorder(Observer):
         self._watcher.log(level, message, table)
 
     def pulse(self) -> None:
+        self._watcher.pulse()
         just_committed, self._just_committed = self._just_committed, False
         if just_committed and self._should_give_way():
             self.log(Level.INFO, "Giving way to a waiting sync, to go on from here afterwards.")
@@ -89,7 +91,8 @@ class Recorder(Observer):
 class Logged(Observer):
     """A worker has no terminal, so a sync's lines go to its log."""
 
-    def __init__(self, sync: Sync) -> None:
+    def __init__(self, sync: Sync, stopping: Callable[[], bool]) -> None:
+        self._stopping = stopping
         self._facts = {"connection": sync.connection.name, "sync": sync.id}
 
     def log(self, level: Level, message: str, table: str | None = None) -> None:
@@ -97,3 +100,7 @@ class Logged(Observer):
         logging.getLogger("headrace.sync").log(
             number, message, extra=self._facts | {"table": table}
         )
+
+    def pulse(self) -> None:
+        if self._stopping():
+            raise Stop

@@ -54,7 +54,7 @@ def _queue_scheduled(now: datetime) -> None:
         return
     if db.connection.vendor == "sqlite":  # or Django writes a few dozen rows at a time
         limit = db.connection.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
-        db.connection.features.max_query_params = limit  # type: ignore[assignment]
+        db.connection.features.max_query_params = limit
     with transaction.atomic():
         standings = Standing.objects.filter(connection__in=due.values("connection"))
         locked = set(

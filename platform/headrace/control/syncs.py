@@ -1,6 +1,7 @@
 """Running a sync, in a command's process or a worker's, and deciding what comes of it."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
@@ -47,8 +48,9 @@ def run_sync(
         return _attempt(sync, holding, watcher)
 
 
-def run_queued(sync_id: int) -> None:
-    """Does nothing unless the sync is due and its connection free."""
+def run_queued(sync_id: int, stopping: Callable[[], bool] = lambda: False) -> None:
+    """Does nothing unless the sync is due and its connection free. Once the worker is
+    `stopping`, the sync goes back in the queue."""
     due = queue.due().filter(id=sync_id)
     if not (sync := due.select_related("connection").first()):
         return
@@ -60,7 +62,7 @@ def run_queued(sync_id: int) -> None:
         if not still_queued.update(status=Sync.RUNNING, token=holding.token, started_at=started_at):
             return
         sync.refresh_from_db()
-        logged = Logged(sync)
+        logged = Logged(sync, stopping)
         sync, _ = _attempt(sync, holding, logged)
     logged.log(Level.INFO, f"The sync is now {sync.status}.")
 

@@ -1,9 +1,13 @@
 """The Celery worker of one queue."""
 
+import mmap
+import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
+from celery.signals import worker_shutting_down
 from django import db
 
 from headrace.contract import HeadraceError
@@ -20,7 +24,12 @@ def recheck(name: str) -> None:
 
 def run(queue: str, slots: int) -> None:
     celery = broker.app()
-    celery.task(name=broker.SYNC)(_task(syncs.run_queued))
+    stopping = mmap.mmap(-1, 1)  # one byte that the pool's processes share
+    worker_shutting_down.connect(lambda **_: stopping.__setitem__(0, True), weak=False)
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Celery says goodbye there, and not in JSON
+
+    run_queued = partial(syncs.run_queued, stopping=lambda: bool(stopping[0]))
+    celery.task(name=broker.SYNC)(_task(run_queued))
     celery.task(name=broker.ERRAND)(_task(errands.run))
     celery.task(name=broker.RECHECK)(_task(recheck))
     celery.task(name=broker.PING)(_task(health.beat))
