@@ -35,7 +35,11 @@ def test_a_connection_is_made_synced_and_removed_as_fivetrans_clients_do(service
     assert answer(http.get("/v1/groups")) == {"items": []}
     body = {"group_id": group, "service": "postgres", "config": pg.config, "region": "EU"}
     destination = answer(http.post("/v1/destinations/", json=body), 201)
-    assert (destination["id"], destination["setup_status"]) == (group, "connected")
+    assert [destination[key] for key in ("id", "setup_status", "region")] == [
+        group,
+        "connected",
+        "EU",
+    ]
     assert (destination["config"]["password"], destination["config"]["port"]) == (
         "******",
         str(pg.config["port"]),
@@ -110,7 +114,9 @@ def test_schemas_are_chosen_before_the_first_sync(service, people, pg):
         "BLOCK_ALL",
         False,
     )
-    people.sql('CREATE TABLE later (id int); ALTER TABLE "People" ADD phone text')
+    people.sql("CREATE TABLE later (id int)")
+    service.client.sync("shop", wait=True)
+    people.sql('ALTER TABLE "People" ADD phone text')
     assert list(service.client.sync("shop", wait=True).tables) == ["People"]
     assert (list(pg.columns("people")), pg.values("people", "length(e_mail)")) == (
         ["id", "e_mail", "ssn"],
@@ -132,6 +138,54 @@ def test_schemas_are_chosen_before_the_first_sync(service, people, pg):
     assert {"name_in_source": "eMail", "name_in_destination": "e_mail"}.items() <= lineage[
         1
     ].items()
+
+
+def test_switching_things_off_and_on_uncovers_nothing(service, people, pg):
+    people.sql("CREATE TABLE salaries AS SELECT 1 AS v")
+    rules = {"eMail": "hash", "*ssn*": "block"}
+    service.connect(people, pg, tables={"*": {}, "salaries": False, "People": {"columns": rules}})
+    schemas = "/v1/connections/shop/schemas"
+    for path in ("public/tables/People/columns/eMail", "public"):
+        for enabled in (False, True):
+            body = iter([json.dumps({"enabled": enabled}).encode()])  # sent in chunks
+            shown = answer(service.http.patch(f"{schemas}/{path}", content=body))["schemas"]
+            email = shown["public"]["tables"]["People"]["columns"]["eMail"]
+            assert (shown["public"]["enabled"] and email["enabled"]) == enabled
+    for handling in ("BLOCK_ALL", "ALLOW_ALL"):
+        answer(service.http.patch(schemas, json={"schema_change_handling": handling}))
+    people.sql('ALTER TABLE "People" ADD spouse_ssn text')
+    service.client.sync("shop", wait=True)
+    assert (pg.tables(), list(pg.columns("people"))) == ({"people"}, ["id", "e_mail"])
+    assert pg.values("people", "length(e_mail)") == [64]
+
+
+def test_a_viewer_is_not_shown_what_an_error_quotes(service, people, pg):
+    people.sql('CREATE VIEW failing AS SELECT "eMail"::int FROM "People"')
+    service.connect(people, pg)
+    *_, failed = service.client.watch(service.client.sync("shop").id)
+    viewer = service.new_key("viewer")
+    for path in ("connections/shop", f"syncs/{failed.id}", f"syncs/{failed.id}/logs"):
+        full, shown = (
+            service.http.get(f"/v1/{path}", auth=key).text for key in (service.key, viewer)
+        )
+        assert ("a@example" in full, "a@example" in shown, "22P02" in shown) == (True, False, True)
+
+
+def test_apply_neither_revives_nor_keeps_what_one_side_removed(service, people, pg):
+    document = service.connect(people, pg, tables={"People": {}, "sales.orders": {}})
+    column = "connections/shop/schemas/public/tables/People/columns/ssn"
+    service.client.request("PATCH", column, {"enabled": False})
+    tables = document["connections"]["shop"]["tables"]
+    tables["public.People"] = {"columns": {"ssn": "keep"}}
+    with pytest.raises(headrace.NotApplied, match="are the same table"):
+        service.client.apply(document)
+    del tables["People"], tables["public.People"]
+    with pytest.raises(headrace.NotApplied, match=r"People\.columns\.ssn: \(not set\) in the file"):
+        service.client.apply(document)
+    service.client.request("DELETE", "connections/shop")
+    with pytest.raises(headrace.NotApplied, match="in the file, but removed"):
+        service.client.apply(document)
+    assert service.client.apply(document, overwrite=True).difference[0].startswith("+ connection")
 
 
 def test_a_re_sync_reads_only_its_scope_and_waits_while_paused(service, people, pg):
@@ -268,6 +322,7 @@ def test_bad_requests_name_their_fault(service):
         ("POST groups", b" " * (11 << 20), 413, "over 10 MB"),
         ("GET groups?limit=0", b"", 400, "limit: "),
         ("PUT groups", b"", 405, "not allowed"),
+        ("GET ", b"", 404, "no such endpoint"),
         ("GET nothing", b"", 404, "no such endpoint"),
         ("GET syncs/" + "9" * 30, b"", 404, "no such sync"),
         (
@@ -278,11 +333,16 @@ def test_bad_requests_name_their_fault(service):
         ),
     ]
     for request, body, status, said in cases:
-        method, path = request.split()
+        method, path = request.split(" ")
         assert (
             said
             in answer(service.http.request(method, f"/v1/{path}", content=body), status)["message"]
         )
+
+
+def test_an_odd_content_type_is_no_fault(service):
+    odd = {"Content-Type": "application/json; charset=rot13; a*=bogus''%41"}
+    assert answer(service.http.get("/v1/groups?limit=1", headers=odd)) == {"items": []}
 
 
 def test_lists_come_in_pages(service, data, duck):

@@ -114,8 +114,8 @@ def test_apply_prints_the_difference(apply, monkeypatch):
     for options in (["--dry-run"], []):
         assert apply(changed, *options).stdout == textwrap.dedent("""\
             ~ connection shop
-                config.password: ****** → ******
                 every: 15m → 0 2 * * *
+                config.password: ****** → ******
             """)
     assert Connection.objects.get().schedule.every == "0 2 * * *"
 

@@ -106,4 +106,4 @@ def test_a_checkpoint_that_did_not_commit_is_not_acknowledged(play, warehouse):
 
 def test_secrets_are_taken_out_of_unexpected_errors(play):
     _, outcome = play(RuntimeError("cannot open x://u:p%40ss%2Fword@h with p@ss/word"))
-    assert outcome.errors == ["Unexpected RuntimeError. (cannot open x://u:******@h with ******)"]
+    assert outcome.errors == ["Unexpected RuntimeError. «cannot open x://u:******@h with ******»"]

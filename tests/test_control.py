@@ -107,5 +107,7 @@ def test_a_terminal_gets_progress_bars(shop, monkeypatch):
 
 
 def test_help_and_the_client_load_neither_django_nor_arrow():
-    code = "import sys, headrace.cli; headrace.Client; print({'django', 'pyarrow'} & sys.modules.keys())"
+    code = (
+        "import sys, headrace.cli; headrace.Client; print({'django', 'pyarrow'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

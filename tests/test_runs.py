@@ -196,7 +196,7 @@ def test_one_failing_table_leaves_the_others_current(source, project, warehouse)
     source.sql("CREATE VIEW failing AS SELECT 1 / min(v) AS v FROM t0")
     synced = project.connect(source, warehouse).attempt()
     assert (synced.exit_code, len(warehouse.tables())) == (1, 19)
-    assert synced.error == "failing: Postgres failed with error 22012. (division by zero)"
+    assert synced.error == "failing: Postgres failed with error 22012. «division by zero»"
     source.sql("UPDATE t0 SET v = 1")
     project.sync()
     assert warehouse.values("failing", "v") == [1]

@@ -262,12 +262,41 @@ def test_a_stuck_sync_holds_up_no_other_and_can_be_paused_and_cancelled(service,
         assert service.client.sync("other", wait=True).tables["t"].inserted == 1
         service.client.pause("shop")
         until(lambda: service.connection()["status"]["sync_state"] == "paused")
+        paused_at = service.connection()["failed_at"]
         service.client.resume("shop")
         until(lambda: latest(service).status == "running")
         service.client.cancel("shop")
         *_, ended = service.client.watch(started.id)
-    assert (ended.status, service.connection()["failed_at"] is None) == ("cancelled", False)
+    assert (ended.status, service.connection()["failed_at"] > paused_at) == ("cancelled", True)
     assert service.client.sync("shop", wait=True).tables["t"].inserted == 1
+
+
+def test_a_sync_stuck_in_its_destination_can_be_cancelled_and_followed(service, small, pg):
+    service.connect(small, pg)
+    service.client.sync("shop", wait=True)
+    small.sql("UPDATE t SET v = 'later'")
+    with locked(pg.database, "shop.t") as wait_for_writer:
+        stuck = service.client.sync("shop")
+        wait_for_writer()
+        service.client.cancel("shop")
+        following = service.client.sync("shop")
+        *_, ended = service.client.watch(stuck.id)
+    assert (ended.status, "The destination has not answered" in service.log()) == (
+        "cancelled",
+        True,
+    )
+    assert service.client.wait(following.id).tables["t"].updated == 1
+
+
+def test_a_rule_added_during_a_sync_holds_for_that_sync(service, small, pg):
+    service.connect(small, pg)
+    with locked(small, "t") as wait_for_reader:
+        started = service.client.sync("shop")
+        wait_for_reader()
+        column = "connections/shop/schemas/public/tables/t/columns/v"
+        service.client.request("PATCH", column, {"hashed": True})
+    service.client.wait(started.id)
+    assert pg.values("t", "length(v)") == [64]
 
 
 def test_the_deployment_checks_are_clean_behind_https(tmp_path):

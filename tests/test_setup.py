@@ -29,7 +29,7 @@ def table(source):
         (lambda _: {"password": SECRET}, "refused the password of user `postgres`. Check `user` and `password`."),
         (lambda _: {"user": "nobody"}, "refused the password of user `nobody`"),
         (lambda _: {"database": "absent"}, "has no database `absent`. Check `database`."),
-        (lambda _: {"port": postgres.free_port()}, "(Connection refused) Check `host` and `port`"),
+        (lambda _: {"port": postgres.free_port()}, "«Connection refused» Check `host` and `port`"),
         (lambda _: {"host": "a..b"}, "The host `a..b` was not found. Check `host`"),
         (lambda _: {"tls": "verify"}, "does not offer TLS. Turn on `ssl` there, or set `tls: off`"),
         (lambda source: source.role(), 'GRANT SELECT ON ALL TABLES IN SCHEMA "public" TO "role_'),

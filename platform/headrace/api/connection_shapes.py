@@ -1,6 +1,5 @@
 """A connection, as Fivetran's clients read it."""
 
-import re
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -60,7 +59,7 @@ def connections() -> QuerySet[Any]:
     active = models.Sync.objects.filter(connection=OuterRef("pk"), status__in=models.Sync.ACTIVE)
     return (
         models.Connection.objects.select_related("destination", "schedule", "standing")
-        .defer("standing__catalog", "standing__table_times", "applied")
+        .defer("standing__catalog", "standing__table_times")
         .prefetch_related("credentials")
         .annotate(active=Exists(active), running=Exists(active.filter(status=models.Sync.RUNNING)))
     )
@@ -74,7 +73,7 @@ def shown(row: Any) -> Connection:
     syncing = row.running or (row.active and not schedule.paused)
     late = next_sync_at is not None and timezone.now() - next_sync_at > gap
     landing = row.schema or row.name
-    daily = re.fullmatch(r"(\d+) (\d+) \* \* \*", schedule.every)
+    daily = schedules.DAILY.fullmatch(schedule.every)
     return Connection(
         id=row.name,
         group_id=row.destination.name,
@@ -99,4 +98,5 @@ def shown(row: Any) -> Connection:
             warnings=[Notice(code="last_sync", message=line) for line in standing.warnings],
         ),
         config=masked(row) | {"schema_prefix" if row.prefix_schemas else "schema": landing},
+        **row.echoed,
     )

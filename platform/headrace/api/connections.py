@@ -10,15 +10,26 @@ from headrace.api.connection_shapes import Connection, connections, shown
 from headrace.api.endpoint import Endpoint, operation
 from headrace.api.schemas import find_table
 from headrace.api.services import known_settings, setup_tests
-from headrace.api.wire import Body, Page, Query, page
+from headrace.api.wire import Body, Echoes, Page, Query, Word, page
 from headrace.contract import Misconfigured, registry
-from headrace.control import edits, groups, queue, schedules
+from headrace.control import edits, groups, models, queue, schedules
 from headrace.control.models import Role, Sync
 from headrace.control.schema_choices import catalog_of
 from headrace.results import SyncResult
 
 
-class ConnectionPatch(Body):
+class ConnectionPatch(Echoes):
+    echoed_fields = (
+        "pause_after_trial",
+        "networking_method",
+        "data_delay_sensitivity",
+        "data_delay_threshold",
+    )
+
+    pause_after_trial: bool | None = None
+    networking_method: Word | None = None
+    data_delay_sensitivity: Word | None = None
+    data_delay_threshold: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     config: dict[str, Any] = {}
     paused: bool | None = None
     schedule_type: Literal["auto", "manual"] | None = None
@@ -40,7 +51,9 @@ class ConnectionPatch(Body):
         if self.daily_sync_time and self.sync_frequency in (None, 1440):
             hour, minute = map(int, self.daily_sync_time.split(":"))
             entry["every"] = f"{minute} {hour} * * *"
-        elif self.sync_frequency:
+        elif self.sync_frequency and not (
+            self.sync_frequency == 1440 and schedules.DAILY.fullmatch(entry.get("every", ""))
+        ):
             hours, minutes = divmod(self.sync_frequency, 60)
             entry["every"] = f"{self.sync_frequency}m" if minutes else f"{hours}h"
         entry |= self.model_dump(include={"every", "timezone"}, exclude_none=True)
@@ -90,6 +103,7 @@ class Connections(Endpoint):
         }
         body.alter(entry)
         edits.create(self.actor, "connections", name, entry)
+        body.remember(models.Connection.objects.filter(name=name))
         return _one(name, test=body.run_setup_tests)
 
 
@@ -111,6 +125,7 @@ class OneConnection(Endpoint):
         row = edits.connection_named(connection_id)
         config = known_settings(registry.source_class, row.service, body.config)
         edits.edit(self.actor, "connections", row.name, body.alter, config=config)
+        body.remember(models.Connection.objects.filter(name=row.name))
         return _one(row.name, test=body.run_setup_tests and bool(config))
 
     @operation(Role.EDITOR)

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from headrace.api.endpoint import Endpoint, operation
 from headrace.api.services import known_settings, masked, setup_tests
-from headrace.api.wire import Body, Page, Query, SetupTest, SetupTests, Time, page
+from headrace.api.wire import Body, Echoes, Page, Query, SetupTest, SetupTests, Time, Word, page
 from headrace.contract import registry
 from headrace.control import edits, groups, models
 from headrace.control.models import Role
@@ -53,7 +53,11 @@ class OneGroup(Endpoint):
         groups.remove(self.actor, group_id)
 
 
-class DestinationPatch(Body):
+class DestinationPatch(Echoes):
+    echoed_fields = ("region", "time_zone_offset")
+
+    region: Word | None = None
+    time_zone_offset: Word | None = None
     config: dict[str, Any] = {}
     run_setup_tests: bool = True
 
@@ -85,6 +89,7 @@ def _destination(row: models.Destination, tests: list[SetupTest] | None = None) 
         setup_status=row.setup_state,
         config=config,
         setup_tests=tests,
+        **row.echoed,
     )
 
 
@@ -103,6 +108,7 @@ class Destinations(Endpoint):
         name = groups.named(body.group_id).id
         config = known_settings(registry.destination_class, body.service, body.config)
         edits.create(self.actor, "destinations", name, {"service": body.service, "config": config})
+        body.remember(models.Destination.objects.filter(name=name))
         return _tested(name, body.run_setup_tests)
 
 
@@ -116,6 +122,7 @@ class OneDestination(Endpoint):
         row = edits.destination_named(destination_id)
         config = known_settings(registry.destination_class, row.service, body.config)
         edits.edit(self.actor, "destinations", row.name, config=config)
+        body.remember(models.Destination.objects.filter(name=row.name))
         return _tested(row.name, body.run_setup_tests)
 
     @operation(Role.EDITOR)

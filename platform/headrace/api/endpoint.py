@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, get_type_hints
 
+from django.conf import settings
 from django.core.exceptions import RequestDataTooBig, SuspiciousOperation
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
@@ -19,6 +20,7 @@ from rest_framework.views import APIView
 
 from headrace.api.wire import Failure, Query
 from headrace.contract import HeadraceError, Misconfigured, TryAgain
+from headrace.contract.errors import without_detail
 from headrace.control import accounts
 from headrace.control.audit import Actor
 from headrace.control.models import Role
@@ -94,6 +96,8 @@ def operation(
             if query:
                 path["query"] = _parsed(query, _text_only(request.query_params.dict()))
             data = returns.dump_python(handler(view, **path), mode="json", by_alias=True)
+            if view.actor.role == Role.VIEWER:
+                data = _without_details(data)
             envelope = {"code": "Success", "message": "Done."}
             return Response(envelope if data is None else envelope | {"data": data}, status)
 
@@ -128,8 +132,14 @@ def _describe(error: Exception) -> tuple[int, str, str]:
 
 
 def _json_of(request: Request) -> object:
+    # Django takes a body with no Content-Length for an empty one.
+    chunked = "chunked" in request.headers.get("Transfer-Encoding", "").lower()
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE or 0
+    content = request.META["wsgi.input"].read(limit + 1) if chunked else request.body
+    if len(content) > limit:
+        raise RequestDataTooBig
     try:
-        return _text_only(json.loads(request.body.strip() or b"{}", parse_constant=str))
+        return _text_only(json.loads(content.strip() or b"{}", parse_constant=str))
     except json.JSONDecodeError as error:
         raise Misconfigured(f"The body is not JSON: {error}.") from None
     except (ValueError, RecursionError):
@@ -146,6 +156,15 @@ def _text_only(value: Any, place: tuple[str, ...] = ()) -> Any:
         for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
             _text_only(inner, (*place, _text_only(str(key), place)))
     return value
+
+
+def _without_details(value: Any) -> Any:
+    """What a server said of an error may quote a row's values, which a viewer may not see."""
+    if isinstance(value, dict):
+        return {key: _without_details(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_details(inner) for inner in value]
+    return without_detail(value) if isinstance(value, str) else value
 
 
 def _parsed(model: type[BaseModel], data: object) -> BaseModel:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 
@@ -18,3 +19,14 @@ def one_spelling(handle: Handler) -> Handler:
         return handle(request)
 
     return middleware
+
+
+def always_json(application: Callable[..., Any]) -> Callable[..., Any]:
+    """Around the WSGI application, since Django fails on an odd charset before any middleware."""
+
+    def call(environ: dict[str, Any], start_response: object) -> Any:
+        if environ["PATH_INFO"].startswith("/v1"):
+            environ["CONTENT_TYPE"] = "application/json"
+        return application(environ, start_response)
+
+    return call

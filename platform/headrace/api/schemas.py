@@ -42,7 +42,7 @@ class Schema(BaseModel):
 
 
 class SchemaConfig(BaseModel):
-    schema_change_handling: Handling
+    schema_change_handling: str
     schemas: dict[str, Schema]
 
 
@@ -97,7 +97,7 @@ def _columns(choices: SchemaChoices, table: CatalogTable) -> dict[str, Column]:
         column.name: Column(
             name_in_destination=column.landed_name,
             enabled=rules(column.name) is not Rule.BLOCK,
-            hashed=rules(column.name) is Rule.HASH,
+            hashed=choices.would_hash(table, column.name),
             is_primary_key=column.name in key,
             enabled_patch_settings=fixed if column.name in key else {"allowed": True},
         )
@@ -109,8 +109,7 @@ def _config(name: str) -> SchemaConfig:
     choices, schemas = _choices(name), dict[str, Schema]()
     for table in choices.catalog:
         schema = schemas.setdefault(table.schema, Schema(name_in_destination=table.landed_schema))
-        enabled = choices.is_enabled(table)
-        schema.enabled |= enabled
+        enabled, schema.enabled = choices.is_enabled(table), choices.is_schema_enabled(table.schema)
         schema.tables[table.name] = Table(
             name_in_destination=table.landed_name, enabled=enabled, columns=_columns(choices, table)
         )
@@ -125,11 +124,12 @@ def _patch_table(choices: SchemaChoices, table: CatalogTable, patch: TablePatch)
             raise NotFound("Column", f"The table `{table.name}` has no column `{name}`.")
         if column.is_primary_key is not None:
             choices.set_in_key(table, name, column.is_primary_key)
-        was = choices.rules(table)(name)
-        enabled = was is not Rule.BLOCK if column.enabled is None else column.enabled
-        hashed = was is Rule.HASH if column.hashed is None else column.hashed
-        choices.set_rule(
-            table, name, (Rule.HASH if hashed else Rule.KEEP) if enabled else Rule.BLOCK
+        now = _columns(choices, table)[name]
+        choices.set_column(
+            table,
+            name,
+            enabled=now.enabled if column.enabled is None else column.enabled,
+            hashed=now.hashed if column.hashed is None else column.hashed,
         )
 
 
@@ -141,12 +141,10 @@ def _patched(actor: Actor, name: str, patch: SchemaConfigPatch, outermost: Patch
         if patch.schema_change_handling:
             choices.set_handling(patch.schema_change_handling)
         for schema_name, schema in patch.schemas.items():
-            within = [table for table in catalog if table.schema == schema_name]
-            if not (within or schema.tables):
+            if not (schema.tables or any(table.schema == schema_name for table in catalog)):
                 raise NotFound("Schema", f"The source has no schema `{schema_name}`.")
-            if schema.enabled not in (None, any(map(choices.is_enabled, within))):
-                for table in within:
-                    choices.set_enabled(table, bool(schema.enabled))
+            if schema.enabled is not None:
+                choices.set_schema_enabled(schema_name, schema.enabled)
             for table_name, table_patch in schema.tables.items():
                 _patch_table(choices, find_table(catalog, schema_name, table_name), table_patch)
 

@@ -12,7 +12,7 @@ from headrace.contract import Misconfigured, registry
 from headrace.contract.destination import Destination
 from headrace.contract.source import Source
 from headrace.control import errands, models
-from headrace.control.change import MASK
+from headrace.control.config import MASK
 from headrace.control.refusals import NotFound
 
 

@@ -1,7 +1,7 @@
 """Everything under /v1."""
 
 from django.http import HttpRequest, JsonResponse
-from django.urls import path, re_path
+from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.views import SpectacularJSONAPIView
 
@@ -52,7 +52,7 @@ ENDPOINTS: dict[str, type[Endpoint]] = {
 
 
 @csrf_exempt
-def _unknown(request: HttpRequest) -> JsonResponse:
+def unknown(request: HttpRequest) -> JsonResponse:
     answer = {"code": "NotFound", "message": "There is no such endpoint. They are in /v1/docs."}
     return JsonResponse(answer, status=404)
 
@@ -60,5 +60,4 @@ def _unknown(request: HttpRequest) -> JsonResponse:
 urlpatterns = [
     *(path(route, endpoint.as_view()) for route, endpoint in ENDPOINTS.items()),
     path("openapi.json", SpectacularJSONAPIView.as_view()),
-    re_path("", _unknown),
 ]

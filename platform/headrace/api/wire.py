@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 from django.db.models import Model, QuerySet
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
@@ -21,6 +21,20 @@ class Body(BaseModel):
     """Unknown fields are ignored: Fivetran's clients send many that mean nothing here."""
 
     model_config = ConfigDict(hide_input_in_errors=True)
+
+
+class Echoes(Body):
+    """Fields that mean nothing here, kept so that Terraform sees no drift."""
+
+    echoed_fields: ClassVar[tuple[str, ...]]
+
+    def remember(self, rows: QuerySet[Any]) -> None:
+        given = self.model_dump(include=set(self.echoed_fields), exclude_none=True)
+        for row in rows if given else ():
+            rows.update(echoed=row.echoed | given)
+
+
+Word = Annotated[str, Field(max_length=100)]
 
 
 class Failure(BaseModel):

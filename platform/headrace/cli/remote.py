@@ -44,6 +44,9 @@ class Remote:
 
     @_translated_errors()
     def sync(self, name: str, watcher: Observer, *, full: bool, allow_deletes: bool) -> SyncResult:
+        if self._client.request("GET", f"connections/{name}")["paused"]:
+            watcher.log(Level.ERROR, said := "It is paused. Resume it first.")
+            return SyncResult(0, name, "failed", error=said)
         started = self._client.sync(name, full=full, allow_deletes=allow_deletes)
         shown: dict[str, Progress] = {}
         for result in self._client.watch(started.id):

@@ -10,6 +10,7 @@ from django.conf import settings
 from django.core.management import CommandError, call_command
 from gunicorn.app.base import BaseApplication
 
+from headrace.api.paths import always_json
 from headrace.cli import DONE, FAILED
 from headrace.cli.supervisor import Children, supervise
 from headrace.cli.terminal import say
@@ -20,7 +21,7 @@ from headrace.control import worker as working
 from headrace.control.demo import set_up_demo
 from headrace.control.logs import log_as_json
 
-_ERRAND_SLOTS = 8
+_ERRAND_SLOTS = 32
 _WEB_THREADS = 16
 
 
@@ -33,6 +34,7 @@ def serve(host: str, port: int, slots: int, *, demo: bool) -> None:
 
 
 def run(children: Children) -> None:
+    broker.app()  # a wrong URL is said once, and not by every child
     log_as_json()
     db.connections.close_all()  # a connection must not be shared with a forked child
     gc.freeze()  # or each child's collector would write to, and so copy, all that is shared
@@ -109,4 +111,4 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
     def load(self) -> Any:
         from django.core.handlers.wsgi import WSGIHandler
 
-        return WSGIHandler()
+        return always_json(WSGIHandler())

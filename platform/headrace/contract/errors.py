@@ -1,5 +1,6 @@
 """The kinds of failure. The engine acts on the kind, never on the text."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from urllib.parse import quote, quote_plus
@@ -29,7 +30,7 @@ class HeadraceError(Exception):
         for secret in secrets:
             for spelling in (quote(secret, safe=""), quote_plus(secret), " ".join(secret.split())):
                 detail = detail.replace(spelling, "******") if spelling else detail
-        return f"{self.cause} ({detail}) {self.cure}".strip()
+        return f"{self.cause} «{detail.replace('»', '')}» {self.cure}".strip()
 
     def about(self, file: str | None) -> "HeadraceError":
         """The same error, led by the name of the file that it concerns."""
@@ -66,6 +67,10 @@ class Misconfigured(FixSettings):
 
 class FixData(HeadraceError):
     """Something in the data has to change."""
+
+
+def without_detail(explained: str) -> str:
+    return re.sub(" «[^»]*»", "", explained)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -53,6 +53,8 @@ def apply(
         if merge.result.conflicts:
             return merge.result
         merge.change.commit(actor)
+        if options.prune:
+            store.forget_removed()
         for (section, name), entry in merge.newly_applied.items():
             store.remember_applied(section, name, entry)
         if options.checks:
@@ -92,6 +94,8 @@ class _Merge:
                 if entry != base:
                     self.newly_applied[section, name] = entry
                 current = stored.sections()[section].get(name)
+                if not (current or options.overwrite) and (section, name) in last:
+                    self.result.conflicts.append(f"{section}.{name}: in the file, but removed")
                 if current and not options.overwrite and current.in_full() != base:
                     entry = self._blend(f"{section}.{name}", base, config, current)
                     blended.append((section, current, config))
@@ -118,7 +122,9 @@ class _Merge:
                 blend[key] = wanted.get(key)
                 continue
             blend[key] = current.get(key)
-            if wanted.get(key) == was.get(key):
+            entry = (*key[:2], "enabled")
+            taken_out = key[0] == "tables" and entry in was and entry not in wanted
+            if wanted.get(key) == was.get(key) and not taken_out:
                 self.result.kept.append(f"{where}: {shown(stored, key)}")
             else:
                 self.result.conflicts.append(

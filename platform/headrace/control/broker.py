@@ -7,6 +7,7 @@ from typing import Any
 
 from celery import Celery
 
+from headrace.contract import Misconfigured
 from headrace.control.home import home
 
 SYNCS, ERRANDS = "syncs", "errands"
@@ -50,6 +51,8 @@ def send(task: str, *subjects: object) -> bool:
 
 def _transport() -> dict[str, Any]:
     if url := os.environ.get("HEADRACE_BROKER_URL"):
+        if not url.startswith(("redis://", "rediss://")):
+            raise Misconfigured("HEADRACE_BROKER_URL must start with redis:// or rediss://.")
         timeouts = {"socket_timeout": 5, "socket_connect_timeout": 5}
         return {
             "broker_url": url,

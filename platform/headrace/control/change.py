@@ -9,15 +9,13 @@ from typing import Any
 from django.db import transaction
 
 from headrace.contract import Misconfigured, did_you_mean
-from headrace.control import store
+from headrace.control import queue, store
 from headrace.control.audit import Actor
-from headrace.control.config import Configuration, DestinationConfig
+from headrace.control.config import MASK, Configuration, DestinationConfig
 from headrace.control.jobs import folder_of
 from headrace.control.mistakes import Mistakes
 from headrace.control.models import Role, Standing
 from headrace.control.refusals import Conflict
-
-MASK = "******"
 
 Key = tuple[str, ...]
 _SCHEDULING = {"paused", "api_controlled", "every", "timezone", "owner"}
@@ -75,6 +73,10 @@ class Change:
         for name in self.connections:
             if {key[0] for key in self._changed.get(("connections", name), ())} != {"tables"}:
                 Standing.objects.filter(connection__name=name).update(catalog=[], checked_at=None)
+        queue.restart(self.connections)
+        for name in before.connections.keys() & after.connections.keys():
+            if after.connections[name].entry.paused > before.connections[name].entry.paused:
+                queue.note_pause(name)
         for action, subject, lines in self._differences():
             actor.did(action, subject, "\n".join(line.strip() for line in lines[1:]))
 

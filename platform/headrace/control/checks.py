@@ -12,11 +12,11 @@ from headrace.control.jobs import destination_of, job_for
 from headrace.control.models import (
     Connection,
     Destination,
-    Schedule,
     SetupState,
     Standing,
     storable,
 )
+from headrace.control.queue import RECOVERY
 from headrace.control.refusals import NotFound
 from headrace.control.schedules import MANUAL
 from headrace.engine.preflight import rehearse
@@ -55,11 +55,18 @@ def record(
         if found := problem(name, configuration.connections[name].entry.destination):
             standing.filter(setup_state=SetupState.CONNECTED).update(setup_state=SetupState.BROKEN)
         else:
-            if standing.filter(setup_state=SetupState.BROKEN).exists():  # make up for lost time
-                waiting = Schedule.objects.filter(connection__name=name).exclude(every=MANUAL)
-                waiting.update(next_run_at=timezone.now())
+            if standing.filter(setup_state=SetupState.BROKEN).exists():
+                _make_up_for_lost_time(Connection.objects.get(name=name))
             standing.update(setup_state=SetupState.CONNECTED)
         standing.update(problem=storable(found), checked_at=timezone.now())
+
+
+def _make_up_for_lost_time(connection: Connection) -> None:
+    """Once only, in case the checks pass and the sync still cannot."""
+    schedule, last = connection.schedule, connection.syncs.order_by("-id").first()
+    by_itself = not (schedule.paused or schedule.api_controlled or schedule.every == MANUAL)
+    if by_itself and last and last.finished_at and last.trigger != RECOVERY:
+        connection.syncs.create(trigger=RECOVERY)
 
 
 def run_checks(

@@ -16,6 +16,8 @@ from headrace.control.mistakes import Mistakes, Place
 from headrace.engine.choices import Choices, TableChoice
 from headrace.engine.names import snake_case
 
+MASK = "******"
+
 
 def _zone(name: str) -> str:
     try:
@@ -30,6 +32,7 @@ Every = Annotated[str, AfterValidator(schedules.validated)]
 
 class TableEntry(TableChoice):
     every: Every | None = None
+    hash_if_enabled: tuple[str, ...] = ()
 
     @field_validator("primary_key", mode="before")
     @classmethod
@@ -61,6 +64,8 @@ class ConnectionEntry(DestinationEntry):
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     method: Literal["auto", "compare", "cursor"] = "auto"
     owner: str = Field("", max_length=320)
+    schema_changes: Literal["allow_all", "allow_columns", "block_all"] = "allow_all"
+    excluded_schemas: tuple[str, ...] = ()
     tables: dict[str, Any] | None = None
 
 
@@ -106,14 +111,21 @@ class ConnectionConfig(DestinationConfig):
 
     @property
     def choices(self) -> Choices:
-        return Choices({name: table.choice for name, table in self.tables.items()})
+        return Choices(
+            {name: table.choice for name, table in self.tables.items()},
+            self.entry.excluded_schemas,
+            new_tables=self.entry.schema_changes == "allow_all",
+            new_columns=self.entry.schema_changes != "block_all",
+        )
 
     @property
     def schema(self) -> str:
         return snake_case(self.entry.landing_schema or self.name)
 
     def written(self, secrets: Mapping[str, Any]) -> dict[str, Any]:
-        written = self.entry.model_dump(by_alias=True, exclude_defaults=True, exclude={"tables"})
+        written = self.entry.model_dump(
+            mode="json", by_alias=True, exclude_defaults=True, exclude={"tables", "config"}
+        )
         tables = {name: table.written() for name, table in self.tables.items()}
         return (
             written | super().written(secrets) | ({} if tables == {"*": {}} else {"tables": tables})
@@ -217,6 +229,9 @@ class Parser:
         settings = self.mistakes.validate(model, entry.config, place, folder=self.folder)
         if settings is None:
             return None
+        for key, secret in settings.secrets().items():
+            if secret == MASK:
+                self.mistakes.add((*place, key), "This is the mask of a secret. Give the secret.")
         return settings, {key: self.variables.get((*place, key), "") for key in settings.secrets()}
 
     def _name(self, place: Place) -> str:

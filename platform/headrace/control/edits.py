@@ -8,8 +8,8 @@ from django.db import transaction
 from headrace.contract import did_you_mean
 from headrace.control import errands, store
 from headrace.control.audit import Actor
-from headrace.control.change import MASK, Change, flat, require_secrets_again
-from headrace.control.config import Configuration, Parser
+from headrace.control.change import Change, flat, require_secrets_again
+from headrace.control.config import MASK, Configuration, Parser
 from headrace.control.mistakes import Mistakes
 from headrace.control.models import Connection, Destination
 from headrace.control.refusals import AlreadyExists, Conflict, NotFound

@@ -1,12 +1,15 @@
 """What the web process has a worker do for it, since it opens no source or destination itself."""
 
 import json
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
+from django import db
 from pydantic import TypeAdapter
 
 from headrace.contract import FixSettings, HeadraceError, Misconfigured, TryAgain
@@ -24,7 +27,8 @@ from headrace.results import ApplyResult, CheckResult
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
-_PATIENCE_SECONDS = 150
+DEADLINE_SECONDS = 120
+_PATIENCE_SECONDS = DEADLINE_SECONDS + 30
 _RESEND_SECONDS = 5
 _POLL_SECONDS = 0.02
 _KINDS = (Forbidden, Conflict, Misconfigured, TryAgain, HeadraceError)
@@ -96,12 +100,33 @@ def run(errand_id: int) -> None:
     try:
         answer: object = (
             None,
-            _adapter(function).dump_python(function(*args, **kwargs), mode="json"),
+            _adapter(function).dump_python(in_time(function, *args, **kwargs), mode="json"),
         )
     except Exception as raised:
         error = HeadraceError.of(raised)
         answer = next(n for n, kind in enumerate(_KINDS) if isinstance(error, kind)), str(error)
     errand.update(answer=json.dumps(answer))
+
+
+def in_time(
+    function: Callable[Arguments, Answer], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Answer:
+    """In a thread that is left behind if a server never answers, so that its slot is freed."""
+    answer: Future[Answer] = Future()
+
+    def call() -> None:
+        try:
+            answer.set_result(function(*args, **kwargs))
+        except Exception as error:
+            answer.set_exception(error)
+        finally:
+            db.connection.close()
+
+    threading.Thread(target=call, daemon=True).start()
+    try:
+        return answer.result(DEADLINE_SECONDS)
+    except TimeoutError:
+        raise TryAgain(f"A server did not answer in {DEADLINE_SECONDS} s.") from None
 
 
 def _adapter(function: Callable[..., Any]) -> TypeAdapter[Any]:

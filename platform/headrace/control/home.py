@@ -17,7 +17,12 @@ def start(say: Callable[[str], None]) -> None:
     from django.db.migrations.executor import MigrationExecutor
     from filelock import FileLock
 
+    from headrace.contract import Misconfigured
     from headrace.contract.settings import OWN_STATE
+
+    url = os.environ.get("HEADRACE_DATABASE_URL")
+    if url and not url.startswith(("postgres://", "postgresql://", "sqlite://")):
+        raise Misconfigured("HEADRACE_DATABASE_URL must start with postgresql:// or sqlite://.")
 
     folder = home()
     if not (folder / ".gitignore").exists():

@@ -14,7 +14,7 @@ from headrace.control.models import Connection, Standing, Sync
 from headrace.control.refusals import Conflict
 from headrace.engine.job import Status
 
-COMMAND, SCHEDULE, API = "command", "schedule", "api"
+COMMAND, SCHEDULE, API, RECOVERY = "command", "schedule", "api", "recovery"
 BACKOFF = tuple(timedelta(seconds=seconds) for seconds in (5, 20, 80))
 _RESEND = timedelta(seconds=15)
 
@@ -34,7 +34,9 @@ def request(
     with transaction.atomic():
         standing_of(connection.id)
         active = connection.syncs.select_for_update().filter(status__in=Sync.ACTIVE)
-        sync = active.order_by("id").first() or Sync(connection=connection)
+        sync = active.exclude(stop_as=Sync.CANCELLED).order_by("id").first() or Sync(
+            connection=connection
+        )
         if sync.status == Sync.QUEUED:
             sync.trigger, sync.not_before = trigger, timezone.now()
             sync.reread, sync.allow_deletes = (
@@ -46,7 +48,7 @@ def request(
         elif reread or allow_deletes:
             raise Conflict("A sync is running.", "Wait for it to end, or cancel it.")
         elif restart and sync.trigger != COMMAND:
-            active.update(stop_as=Sync.QUEUED)
+            active.filter(id=sync.id).update(stop_as=Sync.QUEUED)
         detail = "approved held deletions" if allow_deletes else ", ".join(reread)
         actor.did("re-sync" if reread else "sync", f"connection {connection.name}", detail)
     dispatch(due().filter(id=sync.id))
@@ -66,6 +68,18 @@ def cancel(actor: Actor, connection: Connection) -> None:
             end(sync, Sync.CANCELLED)
         sync.save()
     actor.did("cancel", f"connection {connection.name}")
+
+
+def restart(names: Sequence[str]) -> None:
+    """These connections' settings have changed, so nothing more may commit under the old ones."""
+    running = Sync.objects.filter(connection__name__in=names, status=Sync.RUNNING, stop_as="")
+    running.update(stop_as=Sync.QUEUED)
+
+
+def note_pause(name: str) -> None:
+    """A sync under way goes on only when it is resumed, and no client should wait for that."""
+    if sync := Sync.objects.filter(connection__name=name, status__in=Sync.ACTIVE).first():
+        Standing.objects.filter(connection_id=sync.connection_id).update(failed_at=timezone.now())
 
 
 def due() -> QuerySet[Sync]:

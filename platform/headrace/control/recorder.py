@@ -8,6 +8,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from django.db import IntegrityError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from headrace.contract.destination import Superseded
@@ -41,6 +42,8 @@ class Recorder(Observer):
     def step(self, table: str, step: Step, rows: int) -> None:
         if self._holding.lost.is_set():
             raise Superseded
+        if step is Step.APPLIED and not self._still_wanted().exists():
+            raise Stop
         self._rows[table][step] += rows
         if step is Step.COMMITTED:
             self.committed.add(table)
@@ -74,12 +77,14 @@ class Recorder(Observer):
             for table, rows in self._rows.copy().items()
             if rows[Step.READ]
         }
-        wanted = Sync.objects.filter(id=self._sync.id, token=self._holding.token, stop_as="")
-        if self._sync.trigger != queue.COMMAND:
-            wanted = wanted.filter(connection__schedule__paused=False)
         restarted = sorted({*self._sync.restarted, *self.committed}) if self._sync.reread else []
-        if not wanted.update(progress=progress, restarted=restarted):
+        if not self._still_wanted().update(progress=progress, restarted=restarted):
             raise Stop
+
+    def _still_wanted(self) -> QuerySet[Sync]:
+        wanted = Sync.objects.filter(id=self._sync.id, token=self._holding.token, stop_as="")
+        by_command = self._sync.trigger == queue.COMMAND
+        return wanted if by_command else wanted.filter(connection__schedule__paused=False)
 
     def _should_give_way(self) -> bool:
         if self._sync.trigger == queue.COMMAND or time.monotonic() - self._began < TURN_SECONDS:
@@ -93,6 +98,7 @@ class Logged(Observer):
 
     def __init__(self, sync: Sync, stopping: Callable[[], bool]) -> None:
         self._stopping = stopping
+        self.last_pulse = time.monotonic()
         self._facts = {"connection": sync.connection.name, "sync": sync.id}
 
     def log(self, level: Level, message: str, table: str | None = None) -> None:
@@ -102,5 +108,6 @@ class Logged(Observer):
         )
 
     def pulse(self) -> None:
+        self.last_pulse = time.monotonic()
         if self._stopping():
             raise Stop

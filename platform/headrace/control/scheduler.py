@@ -79,7 +79,7 @@ def _queue_scheduled(now: datetime) -> None:
 def _recheck_broken(now: datetime) -> None:
     stale = Standing.objects.filter(
         Q(checked_at=None) | Q(checked_at__lt=now - RECHECK_EVERY),
-        connection__schedule__paused=False,
+        Q(connection__schedule__paused=False) | Q(setup_state=SetupState.BROKEN),
     ).exclude(setup_state=SetupState.CONNECTED)
     found = dict(stale.values_list("id", "connection__name"))
     if found:

@@ -8,7 +8,7 @@ from headrace.contract import Misconfigured
 from headrace.control import errands
 from headrace.control.config import ConnectionConfig
 from headrace.control.models import Connection
-from headrace.engine.choices import Rule, matching
+from headrace.engine.choices import Rule, is_pattern, matching
 from headrace.engine.preflight import CatalogTable
 from headrace.engine.privacy import Rules
 
@@ -33,6 +33,7 @@ class SchemaChoices:
             name: {"enabled": False} if table is False else table for name, table in given.items()
         }
         entry["tables"] = self._entries
+        self._connection = entry
         self.catalog = catalog
 
     @classmethod
@@ -40,8 +41,15 @@ class SchemaChoices:
         return cls(config.written({}), catalog)
 
     def is_enabled(self, table: CatalogTable) -> bool:
+        """By its own choice, whether or not its schema is."""
         entries = self._matching(table)
-        return bool(entries) and self._entries[entries[-1]].get("enabled", True)
+        refused_as_new = self._setting != "allow_all" and not table.has_landed
+        if not entries or (refused_as_new and is_pattern(entries[-1])):
+            return False
+        return bool(self._entries[entries[-1]].get("enabled", True))
+
+    def is_schema_enabled(self, schema: str) -> bool:
+        return schema not in self._connection.get("excluded_schemas", ())
 
     def key(self, table: CatalogTable) -> list[str]:
         entries = self._matching(table)
@@ -49,44 +57,65 @@ class SchemaChoices:
 
     def rules(self, table: CatalogTable) -> Rules:
         written = (self._entries[entry].get("columns", {}) for entry in self._matching(table))
-        return Rules({name: Rule(rule) for columns in written for name, rule in columns.items()})
+        admitted = {column.name for column in table.columns if column.admitted}
+        return Rules(
+            {name: Rule(rule) for columns in written for name, rule in columns.items()},
+            admitted if self._setting == "block_all" else None,
+        )
 
-    def handling(self) -> Handling:
-        if self._entries.get("*", {"enabled": False}).get("enabled", True):
-            return "ALLOW_ALL"
-        enabled = [table for table in self.catalog if self.is_enabled(table)]
-        closed = [self.rules(table).written.get("*") is Rule.BLOCK for table in enabled]
-        return "BLOCK_ALL" if closed and all(closed) else "ALLOW_COLUMNS"
+    def would_hash(self, table: CatalogTable, column: str) -> bool:
+        """Whether it is hashed, or will be again once it is enabled."""
+        entries = self._matching(table)
+        waiting = self._entries[entries[-1]].get("hash_if_enabled", ()) if entries else ()
+        return column in waiting or Rules(self.rules(table).written)(column) is Rule.HASH
+
+    def handling(self) -> str:
+        takes_all = self._entries.get("*", {"enabled": False}).get("enabled", True)
+        return (
+            "ALLOW_COLUMNS"
+            if self._setting == "allow_all" and not takes_all
+            else self._setting.upper()
+        )
 
     def set_handling(self, handling: Handling) -> None:
-        """What is known now stays as it is."""
-        was = self.handling()
-        if handling == was:
+        """The tables that are known now stay as they are."""
+        if handling == self.handling():
             return
-        for table in self.catalog:
-            rules, entry = self.rules(table), self._own_entry(table)
-            if handling == "BLOCK_ALL":
-                entry["columns"] = {c.name: rules(c.name) for c in table.columns} | {"*": "block"}
-            elif was == "BLOCK_ALL" and entry.get("columns"):
-                stricter = {c.name: rules(c.name) for c in table.columns if rules(c.name) != "keep"}
-                entry["columns"] = stricter
-        self._entries.setdefault("*", {})["enabled"] = handling == "ALLOW_ALL"
+        before = [self.is_enabled(table) for table in self.catalog]
+        self._connection["schema_changes"] = handling.lower()
+        if handling == "ALLOW_ALL":
+            self._entries.setdefault("*", {})["enabled"] = True
+        for table, enabled in zip(self.catalog, before, strict=True):
+            self.set_enabled(table, enabled)
+
+    def set_schema_enabled(self, schema: str, enabled: bool) -> None:
+        others = set(self._connection.get("excluded_schemas", ())) - {schema}
+        self._connection["excluded_schemas"] = sorted(others if enabled else {*others, schema})
 
     def set_enabled(self, table: CatalogTable, enabled: bool) -> None:
         if enabled != self.is_enabled(table):
             self._own_entry(table)["enabled"] = enabled
 
-    def set_rule(self, table: CatalogTable, column: str, rule: Rule) -> None:
-        if rule is Rule.BLOCK and column in self.key(table):
+    def set_column(self, table: CatalogTable, column: str, *, enabled: bool, hashed: bool) -> None:
+        if not enabled and column in self.key(table):
             raise Misconfigured(f"enabled: `{column}` is part of the key, so it cannot be blocked.")
-        if rule is not self.rules(table)(column):
-            self._own_entry(table).setdefault("columns", {})[column] = str(rule)
+        rule = (Rule.HASH if hashed else Rule.KEEP) if enabled else Rule.BLOCK
+        if rule is self.rules(table)(column) and hashed == self.would_hash(table, column):
+            return
+        entry = self._own_entry(table)
+        entry.setdefault("columns", {})[column] = str(rule)
+        others = set(entry.get("hash_if_enabled", ())) - {column}
+        entry["hash_if_enabled"] = sorted({*others, column} if hashed and not enabled else others)
 
     def set_in_key(self, table: CatalogTable, column: str, in_key: bool) -> None:
         key = self.key(table)
         if in_key != (column in key):
             others = [name for name in key if name != column]
             self._own_entry(table)["primary_key"] = [*others, column] if in_key else others
+
+    @property
+    def _setting(self) -> str:
+        return str(self._connection.get("schema_changes", "allow_all"))
 
     def _matching(self, table: CatalogTable) -> list[str]:
         return matching(self._entries, table.id, table.qualified)
@@ -97,5 +126,6 @@ class SchemaChoices:
         if entries and entries[-1] in (table.id, table.qualified):
             return self._entries[entries[-1]]
         inherited = self._entries[entries[-1]] if entries else {"enabled": False}
-        self._entries[table.id] = {key: inherited[key] for key in inherited if key != "columns"}
+        own = {key: inherited[key] for key in inherited if key != "columns"}
+        self._entries[table.id] = own | {"enabled": self.is_enabled(table)}
         return self._entries[table.id]

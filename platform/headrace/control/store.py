@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from django.db import connection
@@ -12,11 +12,6 @@ from headrace.control import models
 from headrace.control.config import Configuration, ConnectionConfig, DestinationConfig, Parser
 from headrace.control.keys import Keyring
 from headrace.control.mistakes import Mistakes, Place
-
-_MODELS: dict[str, type[models.Destination | models.Connection]] = {
-    "destinations": models.Destination,
-    "connections": models.Connection,
-}
 
 
 def keyring() -> Keyring:
@@ -91,6 +86,8 @@ def save_connection(config: ConnectionConfig) -> None:
             "owner": entry.owner,
             "prefix_schemas": entry.prefix_schemas,
             "timeout": entry.timeout,
+            "schema_changes": entry.schema_changes,
+            "excluded_schemas": entry.excluded_schemas,
         },
     )
     _save_credentials(row, config, keyring())
@@ -115,19 +112,23 @@ def last_applied() -> dict[tuple[str, str], dict[str, Any]]:
     """By section and name, each entry as a file last gave it."""
     keys = keyring()
     return {
-        (section, name): json.loads(_unseal(keys, sealed))
-        for section, model in _MODELS.items()
-        for name, sealed in model.objects.values_list("name", "applied")
-        if sealed
+        (row.section, row.name): json.loads(_unseal(keys, row.sealed)) if row.sealed else {}
+        for row in models.Applied.objects.all()
     }
 
 
 def remember_applied(section: str, name: str, entry: dict[str, Any]) -> None:
     sealed = keyring().encrypt(json.dumps(entry).encode())
-    _MODELS[section].objects.filter(name=name).update(applied=sealed)
+    models.Applied.objects.update_or_create(section=section, name=name, defaults={"sealed": sealed})
 
 
-def remove(connections: Iterable[str], destinations: Iterable[str]) -> None:
+def forget_removed() -> None:
+    models.Applied.objects.filter(sealed=b"").delete()
+
+
+def remove(connections: Collection[str], destinations: Collection[str]) -> None:
+    for section, names in (("connections", connections), ("destinations", destinations)):
+        models.Applied.objects.filter(section=section, name__in=names).update(sealed=b"")
     models.Connection.objects.filter(name__in=connections).delete()
     models.Destination.objects.filter(name__in=destinations).delete()
 
@@ -142,6 +143,8 @@ def _choices(row: models.Connection) -> dict[str, Any]:
         "api_controlled": row.schedule.api_controlled,
         "prefix_schemas": row.prefix_schemas,
         "timeout": row.timeout,
+        "schema_changes": row.schema_changes,
+        "excluded_schemas": row.excluded_schemas,
         "method": row.method,
         "owner": row.owner,
         "tables": {

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
@@ -17,6 +18,7 @@ from headrace.control.jobs import job_for
 from headrace.control.lease import Holding, lease
 from headrace.control.models import Connection, Schedule, SetupState, Standing, Sync, storable
 from headrace.control.recorder import Logged, Recorder
+from headrace.control.watchdog import watchdog
 from headrace.engine.job import Level, Observer, Outcome, Status
 from headrace.engine.sync import sync as run_engine
 
@@ -48,9 +50,9 @@ def run_sync(
         return _attempt(sync, holding, watcher)
 
 
-def run_queued(sync_id: int, stopping: Callable[[], bool] = lambda: False) -> None:
-    """Does nothing unless the sync is due and its connection free. Once the worker is
-    `stopping`, the sync goes back in the queue."""
+def run_queued(sync_id: int, stopping: Callable[[], bool] | None = None) -> None:
+    """Does nothing unless the sync is due and its connection free. A worker gives
+    `stopping`: once that is true, the sync goes back in the queue."""
     due = queue.due().filter(id=sync_id)
     if not (sync := due.select_related("connection").first()):
         return
@@ -62,9 +64,13 @@ def run_queued(sync_id: int, stopping: Callable[[], bool] = lambda: False) -> No
         if not still_queued.update(status=Sync.RUNNING, token=holding.token, started_at=started_at):
             return
         sync.refresh_from_db()
-        logged = Logged(sync, stopping)
-        sync, _ = _attempt(sync, holding, logged)
+        logged = Logged(sync, stopping or (lambda: False))
+        with watchdog(sync, logged) if stopping else nullcontext():
+            sync, _ = _attempt(sync, holding, logged)
     logged.log(Level.INFO, f"The sync is now {sync.status}.")
+    queue.dispatch(
+        queue.due().filter(connection=sync.connection_id)
+    )  # it had found the lease taken
 
 
 def _attempt(sync: Sync, holding: Holding, watcher: Observer) -> tuple[Sync, Outcome]:
@@ -146,6 +152,10 @@ def _decide(sync: Sync, outcome: Outcome) -> None:
         queue.end(sync, Sync.CANCELLED)
     elif outcome.stopped and unattended:
         queue.put_back(sync, now)
+    elif outcome.stopped:
+        sync.error = "Its settings were changed while it ran. Sync again."
+        sync.lines.create(level=Level.ERROR, message=sync.error)
+        queue.end(sync, Status.FAILED)
     elif outcome.may_pass and unattended and sync.attempt <= len(queue.BACKOFF):
         wait = queue.BACKOFF[sync.attempt - 1]
         sync.lines.create(level=Level.WARNING, message=f"Trying again in {wait.seconds} s.")

@@ -11,15 +11,15 @@ from celery.signals import worker_shutting_down
 from django import db
 
 from headrace.contract import HeadraceError
-from headrace.control import broker, checks, errands, health, syncs
+from headrace.control import broker, errands, health, syncs
 
 # A process that has grown past this in a large load is replaced, which hands the memory back.
 _RECYCLE_KB = 170_000
 
 
 def recheck(name: str) -> None:
-    with suppress(HeadraceError):  # it has been removed meanwhile
-        list(checks.check(name))
+    with suppress(HeadraceError):  # it was removed meanwhile, or does not answer
+        errands.in_time(errands.check, name)
 
 
 def run(queue: str, slots: int) -> None:

@@ -1,6 +1,6 @@
 """What the user chose for each table, and which entry speaks for which."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -44,6 +44,10 @@ class TableChoice(Settings):
 @dataclass(frozen=True)
 class Choices:
     entries: Mapping[str, TableChoice]
+    excluded_schemas: Collection[str] = ()
+    new_tables: bool = True
+    """Whether a pattern takes in tables that have not landed."""
+    new_columns: bool = True
 
     def matching(self, *names: str) -> list[str]:
         return matching(self.entries, *names)

@@ -59,7 +59,7 @@ class Level(StrEnum):
 
 
 class Stop(Exception):
-    """Raised by an observer's `pulse`. The sync ends, and what it has committed stays."""
+    """Raised by an observer. The sync ends, and what it has committed stays."""
 
 
 class Observer:

@@ -74,6 +74,10 @@ class Landed(BaseModel):
         columns = {name: column.type for name, column in self.columns.items()}
         return Shape(columns, self.key, self.null_keys)
 
+    @property
+    def admitted(self) -> set[str]:
+        return {source for source, rule in self.rules.items() if rule is not Rule.BLOCK}
+
     def taken_names(self, capabilities: Capabilities) -> set[str]:
         return {
             *self.columns,

@@ -109,6 +109,10 @@ class Planner:
             if not entries or not self.job.choices.entries[entries[-1]].enabled:
                 continue
             expected = table.id in self.own or not is_pattern(entries[-1])
+            if (table.schema or self.job.schema) in self.job.choices.excluded_schemas:
+                continue
+            if not (expected or self.job.choices.new_tables):
+                continue
             if table.unreadable and not expected:
                 skipped.append(table)
             elif expected or not self._is_our_own_copy(table):
@@ -147,6 +151,13 @@ class Planner:
             raise table.unreadable
         record, landed = self._landed(table, target, existing.get(target))
         choice, rules = self.job.choices.entries[entries[-1]], Rules.of(self.job.choices, entries)
+        if {table.id, table.qualified} <= set(entries) and table.id != table.qualified:
+            raise Misconfigured(
+                f"`{table.id}` and `{table.qualified}` under `tables` are the same table.",
+                "Make them one entry.",
+            )
+        if landed.rules and not self.job.choices.new_columns:
+            rules = Rules(rules.written, landed.admitted)
         unasked = table.id not in self.own and is_pattern(entries[-1])
         watch = LeakWatch(rules, landed, self._protected if unasked else ())
         if table.columns:
@@ -160,7 +171,7 @@ class Planner:
             [(column.name, column.type, rules(column.name)) for column in selection.columns],
             selection.key,
             # Without declared columns, only the rules themselves say what will be protected.
-            None if table.columns else rules.written,
+            None if table.columns else (rules.written, self.job.choices.new_columns),
             fingerprint(self.job.hash_key.hex()) if hashes else None,
         )
         return Plan(

@@ -23,6 +23,8 @@ class CatalogColumn:
     type: str
     landed_name: str
     landed_type: str
+    admitted: bool
+    """False if its table has landed without it."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class CatalogTable:
     landed_name: str
     key: tuple[str, ...]
     columns: list[CatalogColumn]
+    has_landed: bool
 
 
 def catalog(job: Job) -> list[CatalogTable]:
@@ -49,14 +52,17 @@ def catalog(job: Job) -> list[CatalogTable]:
         types = {c.name: str(c.type) for c in table.columns} or dict.fromkeys(landed.rules, "")
         unnamed = types.keys() - landed.names.keys()
         given = landed.names | names.assign(unnamed, landed.taken_names(limits), limits.name_bytes)
+        admitted = landed.admitted if landed.rules else types.keys()
         held = {name: str(column.type) for name, column in landed.columns.items()}
         columns = [
-            CatalogColumn(name, type_ or lands_as, given[name], lands_as)
+            CatalogColumn(name, type_ or lands_as, given[name], lands_as, name in admitted)
             for name, type_ in types.items()
             for lands_as in [held.get(given[name], type_)]
         ]
         where = (table.id, table.qualified, table.schema or job.schema, table.name)
-        tables.append(CatalogTable(*where, *targets[table.id], table.key, columns))
+        tables.append(
+            CatalogTable(*where, *targets[table.id], table.key, columns, landed is not blank)
+        )
     return tables
 
 

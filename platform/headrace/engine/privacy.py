@@ -1,7 +1,7 @@
 """Which rule a column falls under, and hashing."""
 
 import hmac
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ class Rules:
     """One table's rules, by column name or pattern."""
 
     written: Mapping[str, Rule]
+    admitted: Collection[str] | None = None
+    """If given, any other column is blocked unless a rule names it exactly."""
 
     @classmethod
     def of(cls, choices: Choices, entries: Iterable[str]) -> "Rules":
@@ -36,6 +38,8 @@ class Rules:
                 strictness(self.written[written]),
             )
 
+        if self.admitted is not None and not (column in self.admitted or column in self.written):
+            return Rule.BLOCK
         covering = [written for written in self.written if covers(written, column)]
         return self.written[max(covering, key=rank)] if covering else Rule.KEEP
 

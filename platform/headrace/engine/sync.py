@@ -191,7 +191,7 @@ class _Sync:
             except RepeatedKeys as repeats:
                 self._refuse_files(plan, repeats)
                 return False
-            except Superseded:
+            except (Superseded, Stop):
                 raise
             except Exception as error:
                 # What is loaded has been through the privacy rules, so its errors can be shown.

@@ -9,6 +9,7 @@ from headrace.control.models.accounts import (
     User,
 )
 from headrace.control.models.configuration import (
+    Applied,
     ColumnChoice,
     Connection,
     Credential,
@@ -22,6 +23,7 @@ from headrace.control.models.work import Errand, Heartbeat, Lease, LogLine, Stan
 
 __all__ = [
     "ApiKey",
+    "Applied",
     "AuditEvent",
     "ColumnChoice",
     "Connection",

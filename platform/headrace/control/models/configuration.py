@@ -25,7 +25,7 @@ class Configured(models.Model):
     name = models.CharField(max_length=63, unique=True)
     service = models.CharField(max_length=63)
     config = models.JSONField(default=dict, help_text="The settings that are not secret.")
-    applied = models.BinaryField(default=b"", help_text="Encrypted. As a file last gave it.")
+    echoed = models.JSONField(default=dict, help_text="Fivetran's fields that mean nothing here.")
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -44,7 +44,20 @@ class Connection(Configured):
     method = models.CharField(max_length=16, default="auto")
     owner = models.TextField(blank=True)
     prefix_schemas = models.BooleanField(default=False)
+    schema_changes = models.CharField(max_length=16, default="allow_all")
+    excluded_schemas = models.JSONField(default=list)
     timeout = models.FloatField(default=300)
+
+
+class Applied(models.Model):
+    """An entry as a file last gave it. It outlasts a removal by other means, emptied."""
+
+    section = models.CharField(max_length=16)
+    name = models.CharField(max_length=63)
+    sealed = models.BinaryField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["section", "name"], name="once_an_entry")]
 
 
 class Credential(models.Model):
