@@ -103,7 +103,7 @@ def test_rows_are_matched_by_header_whatever_the_dialect(data, project, warehous
     note = "first line\r\nsecond; line, " * 40
     rows = "".join(f'{n};"{note}"\r\n' for n in range(9000))  # several read blocks
     (data / "a.csv").write_text(f"id;note\r\n{rows}", encoding="utf-8-sig", newline="")
-    (data / "b.csv").write_text("note\tid\n\nswapped, really\t-1\n\t\n")
+    (data / "b.csv").write_text("note\tid\n\n  \nswapped, really\t-1\n\t\n")
     project.connect(data, warehouse, KEYED).sync()
     assert warehouse.rows("t", "id, note") == [
         (-1, "swapped, really"),

@@ -103,7 +103,10 @@ class CsvFile:
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self._delimiter, quote_char=self._quoted and '"', newlines_in_values=True
+            delimiter=self._delimiter,
+            quote_char=self._quoted and '"',
+            newlines_in_values=True,
+            invalid_row_handler=lambda row: "error" if row.text.strip(" ") else "skip",
         )
         converting = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(self.columns, pa.string()),
@@ -160,7 +163,7 @@ class CsvFile:
             start = self._skipped + 1
             try:
                 for record in reader:
-                    if record:
+                    if record and not (len(record) == 1 and record[0].isspace()):
                         yield start, record
                     start = self._skipped + reader.line_num + 1
             except csv.Error:
