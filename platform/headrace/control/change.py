@@ -23,10 +23,10 @@ _SCHEDULING = {"paused", "api_controlled", "every", "timezone", "owner"}
 
 class Change:
     def __init__(self, before: Configuration, after: Configuration, mistakes: Mistakes) -> None:
+        removed = before.destinations.keys() - after.destinations.keys()
         for name, connection in after.connections.items():
-            if (
-                destination := connection.entry.destination
-            ) in before.destinations.keys() - after.destinations.keys():
+            destination = connection.entry.destination
+            if destination in removed:
                 raise Conflict(f"The connection `{name}` still uses `{destination}`.")
             if destination not in after.destinations:
                 hint = did_you_mean(destination, after.destinations)
@@ -45,7 +45,7 @@ class Change:
             name
             for name, connection in after.connections.items()
             if connection.entry.destination in self.destinations
-            or {key[0] for key in self._changed.get(("connections", name), ())} - _SCHEDULING
+            or self._changed_settings(name) - _SCHEDULING
         ]
         """Those that may now read or write otherwise."""
 
@@ -71,7 +71,7 @@ class Change:
         for name in removed:
             transaction.on_commit(partial(shutil.rmtree, folder_of(name), ignore_errors=True))
         for name in self.connections:
-            if {key[0] for key in self._changed.get(("connections", name), ())} != {"tables"}:
+            if self._changed_settings(name) != {"tables"}:
                 Standing.objects.filter(connection__name=name).update(catalog=[], checked_at=None)
         queue.restart(self.connections)
         for name in before.connections.keys() & after.connections.keys():
@@ -79,6 +79,9 @@ class Change:
                 queue.note_pause(name)
         for action, subject, lines in self._differences():
             actor.did(action, subject, "\n".join(line.strip() for line in lines[1:]))
+
+    def _changed_settings(self, connection: str) -> set[str]:
+        return {key[0] for key in self._changed.get(("connections", connection), ())}
 
     def _differences(self) -> Iterator[tuple[str, str, list[str]]]:
         for section, after in self.after.sections().items():

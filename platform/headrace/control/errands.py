@@ -27,8 +27,8 @@ from headrace.results import ApplyResult, CheckResult
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
-DEADLINE_SECONDS = 120
-_PATIENCE_SECONDS = DEADLINE_SECONDS + 30
+_DEADLINE_SECONDS = 120
+_PATIENCE_SECONDS = _DEADLINE_SECONDS + 30
 _RESEND_SECONDS = 5
 _POLL_SECONDS = 0.02
 _KINDS = (Forbidden, Conflict, Misconfigured, TryAgain, HeadraceError)
@@ -124,9 +124,9 @@ def in_time(
 
     threading.Thread(target=call, daemon=True).start()
     try:
-        return answer.result(DEADLINE_SECONDS)
+        return answer.result(_DEADLINE_SECONDS)
     except TimeoutError:
-        raise TryAgain(f"A server did not answer in {DEADLINE_SECONDS} s.") from None
+        raise TryAgain(f"A server did not answer in {_DEADLINE_SECONDS} s.") from None
 
 
 def _adapter(function: Callable[..., Any]) -> TypeAdapter[Any]:

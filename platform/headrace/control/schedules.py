@@ -43,7 +43,9 @@ def following(every: str, zone: str, after: datetime) -> datetime:
 
 
 def usual_gap(every: str) -> timedelta:
+    if length := interval(every):
+        return length
     if every == MANUAL:
         return _UNITS["d"]
-    runs = pairwise(CronSim(every, datetime.now(UTC))) if not interval(every) else iter(())
-    return interval(every) or next((later - run for run, later in runs), _UNITS["d"])
+    runs = pairwise(CronSim(every, datetime.now(UTC)))
+    return next((later - run for run, later in runs), _UNITS["d"])

@@ -68,9 +68,8 @@ def run_queued(sync_id: int, stopping: Callable[[], bool] | None = None) -> None
         with watchdog(sync, logged) if stopping else nullcontext():
             sync, _ = _attempt(sync, holding, logged)
     logged.log(Level.INFO, f"The sync is now {sync.status}.")
-    queue.dispatch(
-        queue.due().filter(connection=sync.connection_id)
-    )  # it had found the lease taken
+    # A sync that was asked for meanwhile found the lease taken, and its message was dropped.
+    queue.dispatch(queue.due().filter(connection=sync.connection_id))
 
 
 def _attempt(sync: Sync, holding: Holding, watcher: Observer) -> tuple[Sync, Outcome]:
