@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache, partial
 from html import unescape
 from itertools import count
@@ -24,6 +24,7 @@ from headrace_frontend.settings_form import SettingsForm
 from tests.rig import buckets, ssh
 from tests.rig.formats import as_parquet, in_every_format
 from tests.rig.project import At
+from tests.rig.sources import failed_check
 from tests.test_browser import finish_setup, unfold
 from tests.test_browser_databases import set_up
 
@@ -136,6 +137,31 @@ def test_a_file_that_is_rewritten_while_it_is_read_lands_nothing(place, project,
     rewrite = partial(place.put, "t.csv", f"id,w\n{rows}")
     errors = project.sync_with(At(1, rewrite, Step.READ)).errors
     assert ("changed while it was read" in errors[0], duck.tables()) == (True, set())
+
+
+def test_the_checks_refuse_a_partition_of_a_lake_table(place):
+    for name in ("t/_delta_log/0.json", "t/day=1/a.csv", "u/day=1/a.csv"):
+        place.put(name, "id\n1\n")
+    setting = "url" if "url" in place.settings else "prefix"
+    top = place.settings[setting].rstrip("/")
+    assert str(failed_check(place.source(**{setting: f"{top}/t/day=1"}))) == (
+        "/in/t/day=1 is inside the lake table at /in/t, whose files hold old rows too. "
+        f"Set `{setting}` to that folder."
+    )
+    with closing(place.source(**{setting: f"{top}/u/day=1"})) as beside:
+        assert [check.error for check in beside.check()] == [None, None]
+
+
+def test_a_login_that_may_list_only_its_prefix_passes_the_checks(s3):
+    def answer(request):
+        if "prefix=in%2F&" not in request.path:
+            return 403, {}, "<Error><Code>AccessDenied</Code></Error>"
+        return 200, {}, httpx.get(s3.server.url + request.path).text
+
+    s3.put("t.csv", "id\n1\n")
+    s3.server.publish(s3.settings["bucket"])
+    with buckets.answering(answer) as front:
+        assert next(s3.source(endpoint=front.url).check()).error is None
 
 
 def test_a_sync_with_no_change_only_lists(s3, project, duck):

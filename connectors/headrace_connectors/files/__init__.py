@@ -113,6 +113,7 @@ class Files(Source):
 
     def _require_files(self) -> None:
         self.discover()
+        self._place.require_outside_lakes()
         if not any(self._parts.values()):
             raise FixSettings(
                 "No file of a known format was found there.",

@@ -91,6 +91,10 @@ class S3Login(Settings):
         return self.auth == "ambient"
 
     def in_s3(self, name: str, path: str) -> Place:
+        reach = bucket.Reach(f"s3://{name}", name, self.endpoint, patient=True)
+        return BucketPlace(self._open_s3(reach), name, path, "prefix")
+
+    def _open_s3(self, reach: bucket.Reach) -> bucket.Bucket:
         login = bucket.S3Login(
             self.auth,
             self.access_key_id,
@@ -98,8 +102,7 @@ class S3Login(Settings):
             self.role_arn,
             self.external_id,
         )
-        reach = bucket.Reach(f"s3://{name}", name, self.endpoint, patient=True)
-        return BucketPlace(bucket.open_s3(reach, self.region, login), name, path)
+        return bucket.open_s3(reach, self.region, login)
 
 
 class Logins(S3Login):
@@ -158,16 +161,8 @@ class Logins(S3Login):
     def at(self, url: str) -> Place:
         scheme, _, rest = url.partition("://")
         name, slash, path = rest.partition("/")
-        reach = bucket.Reach(f"{scheme}://{name}", name, self.endpoint, patient=True)
-        match scheme:
-            case "s3":
-                return self.in_s3(name, path)
-            case "az":
-                key = self.account_key.get_secret_value().strip()
-                return BucketPlace(bucket.open_azure(reach, self.account_name, key), name, path)
-            case "gs":
-                account = AccountKey.parse(self.service_account.get_secret_value().strip())
-                return BucketPlace(bucket.open_gcs(reach, account), name, path)
+        if scheme != "sftp":
+            return BucketPlace(self._open(scheme, name), name, path, "url")
         from headrace_connectors.files.places.sftp import SftpPlace
 
         server = urlsplit(f"//{name}")
@@ -181,3 +176,13 @@ class Logins(S3Login):
         )
         names = ssh.Names(host="url", user="url", host_key="host_key")
         return SftpPlace(partial(ssh.log_in, login, names), slash + path)
+
+    def _open(self, scheme: str, name: str) -> bucket.Bucket:
+        reach = bucket.Reach(f"{scheme}://{name}", name, self.endpoint, patient=True)
+        if scheme == "s3":
+            return self._open_s3(reach)
+        if scheme == "az":
+            key = self.account_key.get_secret_value().strip()
+            return bucket.open_azure(reach, self.account_name, key)
+        account = AccountKey.parse(self.service_account.get_secret_value().strip())
+        return bucket.open_gcs(reach, account)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from headrace.contract import TryAgain
+from headrace.contract import FixSettings, TryAgain
 from headrace_connectors.files.globs import glob_matches
 
 LAKE_MARKERS = {"_delta_log": "delta", ".hoodie": "hudi"}
@@ -43,6 +43,9 @@ class Place(ABC):
     @abstractmethod
     def under(self, folder: str) -> Iterator[File]:
         """All at any depth, hidden or not. `folder` is empty, or ends in `/`."""
+
+    def require_outside_lakes(self) -> None:  # noqa: B027
+        """For the checks, where asking about each folder above is too dear for every sync."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of any connection."""
@@ -87,6 +90,13 @@ def split_at_glob(path: str) -> tuple[str, str]:
     """The folders before its first wildcard, and the rest. With none, the rest is empty."""
     found = re.match(r"((?:[^/*?\[]*/)*)([^/]*[*?\[].*)", path, re.DOTALL)
     return (found[1], found[2]) if found else (path, "")
+
+
+def inside_a_lake(path: object, lake: object, setting: str = "url") -> FixSettings:
+    return FixSettings(
+        f"{path} is inside the lake table at {lake}, whose files hold old rows too.",
+        f"Set `{setting}` to that folder.",
+    )
 
 
 def rewritten() -> TryAgain:

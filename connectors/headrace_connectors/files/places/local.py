@@ -15,6 +15,7 @@ from headrace_connectors.files.places import (
     LAKE_MARKERS,
     File,
     Place,
+    inside_a_lake,
     is_hidden,
     is_hidden_folder,
     marker,
@@ -42,10 +43,7 @@ class LocalPlace(Place):
             )
         for folder in url.parents:
             if any((folder / name).is_dir() for name in LAKE_MARKERS):
-                raise FixSettings(
-                    f"{url} is inside the lake table at {folder}, whose files hold old rows too.",
-                    "Set `url` to that folder.",
-                )
+                raise inside_a_lake(url, folder)
         if url.is_file():
             yield _file(url.name, url)
             return

@@ -3,8 +3,10 @@
 import stat
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from itertools import product
+from pathlib import PurePosixPath
 from typing import IO, Any, cast
 
 import paramiko
@@ -15,6 +17,7 @@ from headrace_connectors.files.places import (
     LAKE_MARKERS,
     File,
     Place,
+    inside_a_lake,
     is_hidden,
     is_hidden_folder,
     marker,
@@ -48,6 +51,14 @@ class SftpPlace(Place):
 
     def under(self, folder: str) -> Iterator[File]:
         return self._walk(folder, depth_of("**"), hidden=True)
+
+    def require_outside_lakes(self) -> None:
+        path = PurePosixPath(self._root)
+        for folder, name in product(path.parents, LAKE_MARKERS):
+            # Servers tell in many ways that a path is absent or not the user's.
+            with self._using(self._root) as client, suppress(OSError):
+                client.stat(str(folder / name))
+                raise inside_a_lake(path, folder)
 
     def close(self) -> None:
         if self._transport:
