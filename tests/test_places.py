@@ -139,6 +139,13 @@ def test_a_file_that_is_rewritten_while_it_is_read_lands_nothing(place, project,
     assert ("changed while it was read" in errors[0], duck.tables()) == (True, set())
 
 
+@pytest.mark.parametrize(
+    ("place", "setting"), [("s3", "bucket"), ("azure", "url"), ("gcs", "url")], indirect=["place"]
+)
+def test_a_missing_buckets_cure_names_a_setting_that_the_source_has(place, setting):
+    assert failed_check(place.broken_source()).cure == f"Create it, or check `{setting}`."
+
+
 def test_the_checks_refuse_a_partition_of_a_lake_table(place):
     for name in ("t/_delta_log/0.json", "t/day=1/a.csv", "u/day=1/a.csv"):
         place.put(name, "id\n1\n")

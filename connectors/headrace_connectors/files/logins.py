@@ -178,7 +178,7 @@ class Logins(S3Login):
         return SftpPlace(partial(ssh.log_in, login, names), slash + path)
 
     def _open(self, scheme: str, name: str) -> bucket.Bucket:
-        reach = bucket.Reach(f"{scheme}://{name}", name, self.endpoint, patient=True)
+        reach = bucket.Reach(f"{scheme}://{name}", name, self.endpoint, patient=True, setting="url")
         if scheme == "s3":
             return self._open_s3(reach)
         if scheme == "az":

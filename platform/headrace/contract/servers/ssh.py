@@ -85,7 +85,7 @@ def log_in(login: Login, names: Names) -> "paramiko.Transport":
     except (OSError, EOFError, paramiko.SSHException) as error:
         raise TryAgain(
             f"Could not connect to the SSH host {where}.",
-            f"Check `{names.host}` and its port.",
+            f"Check `{names.host}` and its port, and that the host is up and reachable from here.",
             detail=str(error),
         ) from None
     finally:

@@ -31,6 +31,8 @@ class Reach(NamedTuple):
     prefix: str = ""
     patient: bool = False
     """Nobody waits for the answer, and it may be large."""
+    setting: str = "bucket"
+    """The one that names the bucket, for the cures."""
 
     @property
     def silence(self) -> float:
@@ -90,7 +92,7 @@ class Bucket(ABC):
     _deletes_per_request: ClassVar[int] = 1
 
     def __init__(self, reach: Reach) -> None:
-        self._place = reach.place
+        self._place, self._setting = reach.place, reach.setting
         self._folder = f"{reach.prefix}/" if reach.prefix else ""
         self._silence = reach.silence
         self._seconds = GIVE_UP_SECONDS * (_PATIENCE if reach.patient else 1)
@@ -192,18 +194,18 @@ class Bucket(ABC):
                 cure = self._permission_cures[action]
                 return FixSettings(f"The login may not {action} in {place}.", cure, detail=said)
             case Fault.NO_BUCKET:
-                cure = "Create it, or check `bucket`."
+                cure = f"Create it, or check `{self._setting}`."
                 return FixSettings(f"The bucket of {place} does not exist.", cure, detail=said)
             case Fault.NO_OBJECT:
                 cure = "Restore it, and see that no lifecycle rule or other program deletes there."
                 return FixData(f"An object is missing from {place}.", cure, detail=said)
             case Fault.OTHER:
-                cure = "Check `bucket` and `endpoint`, and the bucket's own rules."
+                cure = f"Check `{self._setting}` and `endpoint`, and the bucket's own rules."
                 return FixSettings(f"{place} refused to {action}.", cure, detail=said)
 
     def _unreachable(self, action: Action, said: str) -> TryAgain:
         return TryAgain(
             f"Could not {action} in {self._place}.",
-            "If it lasts, check that address, `endpoint`, and that it is reachable from here.",
+            "If it lasts, check any `endpoint`, and that the store is up and reachable from here.",
             detail=said,
         )
