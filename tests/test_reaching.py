@@ -1,14 +1,18 @@
 """Reaching a database: by URL, with driver options, through SSH, on a standby."""
 
+import subprocess
 import threading
 
 import asyncssh
 import pytest
 
+from headrace.contract import FixSettings
+from headrace.contract.errors import cut_command
 from headrace.contract.servers.postgres import PostgresServer
 from headrace.engine.job import Observer
 from tests.rig import postgres
 from tests.rig.service import until
+from tests.test_setup import tls_only  # noqa: F401
 
 
 @pytest.fixture
@@ -108,6 +112,22 @@ def test_a_tunnels_failure_has_its_cause(source, project, duck, ssh_host, config
     ssh_host.names["inner.test"] = "127.0.0.1"
     config = {key: value or postgres.free_port() for key, value in config.items()}
     assert said in project.connect(source, duck, config=ssh_host.config(**config)).attempt().stderr
+
+
+def test_the_cure_for_an_untrusted_certificate_prints_the_one_to_pin(tls_only, ssh_host):  # noqa: F811
+    def refusal(**config):
+        with pytest.raises(FixSettings) as raised:
+            PostgresServer(**database.config(**config)).connect()
+        return cut_command(raised.value.explain(()))
+
+    database, certificate = tls_only
+    _, command = refusal(tls="verify")
+    assert subprocess.check_output(command, shell=True, text=True, timeout=30) == certificate
+    words, _ = refusal(
+        tls="verify", **ssh_host.config(tunnel_host_key=ssh_host.key.get_fingerprint())
+    )
+    assert words.endswith("what this prints on 127.0.0.1.")
+    assert "`tls_ca` is not a certificate" in refusal(tls="pin", tls_ca=certificate[:200])[0]
 
 
 class Conflicting(Observer):

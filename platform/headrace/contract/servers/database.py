@@ -1,6 +1,7 @@
 """What the settings of database servers share: address, login, TLS, driver options, tunnel."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from ipaddress import ip_address
@@ -9,7 +10,7 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from headrace.contract.errors import Misconfigured, did_you_mean
+from headrace.contract.errors import FixSettings, Misconfigured, did_you_mean
 from headrace.contract.servers.network import resolve
 from headrace.contract.servers.tunnel import Tunnelled
 from headrace.contract.settings import Settings, Shown
@@ -191,6 +192,19 @@ class DatabaseServer(Tunnelled, _Login):
             loopback = resolve(str(ip_address(self.host)))[0].is_loopback
         with self.tunnel(self.host, self.port) as port:
             yield Endpoint(["127.0.0.1"], port, self._tls(loopback))
+
+    def untrusted(self, protocol: str, detail: str) -> FixSettings:
+        """`protocol` is OpenSSL's name for it. The command comes last, to get a copy button."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        there = f" on {self.tunnel_host}" if self.tunnel_host else ""
+        return FixSettings(
+            f"The TLS certificate of {self.host}:{self.port} is not trusted.",
+            "Put its authority's certificate in `tls_ca`, or set `tls: off` to do without TLS. To "
+            f"pin a self-signed one, set `tls: pin` and put in `tls_ca` what this prints{there}. "
+            f"Run: openssl s_client -starttls {protocol} -connect "
+            f"{shlex.quote(f'{host}:{self.port}')} </dev/null 2>/dev/null | openssl x509",
+            detail=detail,
+        )
 
     def _tls(self, loopback: bool) -> Literal["verify", "pin", "off", "optional"]:
         if self.tls != "auto":

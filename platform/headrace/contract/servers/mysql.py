@@ -137,13 +137,7 @@ class MySQLServer(DatabaseServer):
                 "Set `host` to that name, or pin the certificate with `tls: pin` and `tls_ca`.",
             )
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return FixSettings(
-                f"The TLS certificate of {where} is not trusted.",
-                "Put its authority's certificate in `tls_ca`. To pin a self-signed one, set "
-                f"`tls: pin` and take `tls_ca` from: openssl s_client -starttls mysql -connect "
-                f"{where}. To do without TLS, set `tls: off`.",
-                detail=cause.verify_message,
-            )
+            return self.untrusted("mysql", cause.verify_message)
         if code == 2026:
             return FixSettings(
                 f"{where} does not offer TLS.",

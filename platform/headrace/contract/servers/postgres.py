@@ -149,14 +149,10 @@ class PostgresServer(DatabaseServer):
                 "Set `host` to that name, or pin the certificate with `tls: pin` and `tls_ca`.",
                 detail=said,
             )
+        if "could not read root certificate" in said:
+            return FixSettings("`tls_ca` is not a certificate.", "Paste its PEM text, whole.")
         if "certificate" in said:
-            return FixSettings(
-                f"The TLS certificate of {where} is not trusted.",
-                "Put its authority's certificate in `tls_ca`. To pin a self-signed one, set "
-                f"`tls: pin` and take `tls_ca` from: openssl s_client -starttls postgres -connect "
-                f"{where}. To do without TLS, set `tls: off`.",
-                detail=said,
-            )
+            return self.untrusted("postgres", said)
         if "does not support SSL" in said:
             return FixSettings(
                 f"{where} does not offer TLS.",
