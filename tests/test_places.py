@@ -248,6 +248,11 @@ def test_a_wrong_place_is_refused_by_name(project, duck, config, said):
     assert (refused.exit_code, said in refused.stderr, "MARK" in refused.stderr) == (2, True, False)
 
 
+@pytest.mark.parametrize("word", ["Delta Lake", "Hudi", "Google Cloud Storage", "GCS", "SFTP"])
+def test_the_catalogues_search_finds_files_by(word):
+    assert word in catalogue.listing("source", "files").summary
+
+
 def test_a_link_that_leads_nowhere_fails_alone(sftp, data, project, duck):
     sftp.put("t.csv", "id\n1\n")
     next(data.rglob("t.csv")).with_name("gone.csv").symlink_to("nowhere")
