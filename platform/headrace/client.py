@@ -111,7 +111,7 @@ class Client:
         path = f"{_connection(name)}/{'resync' if full else 'sync'}"
         if tables and not full:
             raise ValueError("`tables` goes with `full=True`.")
-        body = {"allow_deletes": allow_deletes, "tables": list(tables) or None}
+        body = {"allow_deletes": allow_deletes, **({"tables": list(tables)} if tables else {})}
         started = _as(SyncResult, self.request("POST", path, body))
         return self.wait(started.id) if wait else started
 

@@ -81,10 +81,8 @@ def one_task(request: Request, name: str, task_id: int) -> HttpResponse:
     connection, task = edits.connection_named(name), tasks.numbered(task_id)
     if task.connection_id != connection.id:
         raise NotFound("Task", "This connection has no such task.")
-    result, words = (
-        tasks.result_of(task, request.actor),
-        {k: w.capitalize() for k, w in (FOUND if task.kind == Task.VERIFY else TO_DO).items()},
-    )
+    result = tasks.result_of(task, request.actor)
+    words = FOUND if task.kind == Task.VERIFY else TO_DO
     tables = sorted(
         result.tables.items(), key=lambda t: (not t[1].differs, not t[1].unprovable, t[0])
     )

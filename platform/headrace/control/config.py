@@ -260,6 +260,11 @@ class ConnectionConfig(DestinationConfig):
             method=self.entry.method,
         )
 
+    def choice_of(self, *names: str) -> TableEntry:
+        """As `Choices.of`, with the keys that the engine does not know."""
+        choice = self.choices.of(*names)
+        return choice if isinstance(choice, TableEntry) else TableEntry(enabled=False)
+
     @property
     def uses_log(self) -> bool:
         chosen = (table.choice.method for table in self.tables.values() if table.choice.enabled)

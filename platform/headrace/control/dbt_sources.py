@@ -60,9 +60,8 @@ def _table(target: Target, gap: timedelta | None) -> dict[str, Any]:
 
 def _longest_gap(connection: ConnectionConfig, landed: Landed) -> timedelta | None:
     """Between two syncs of the table. None if it has no schedule."""
-    entries = connection.choices.matching(*landed.source_names)
-    choice = connection.tables[entries[-1]].choice if entries else None
-    if not (choice and choice.enabled) or choice.into or connection.entry.api_controlled:
+    choice = connection.choice_of(*landed.source_names)
+    if not choice.enabled or choice.into or connection.entry.api_controlled:
         return None
     gaps = []
     for every in filter(None, (connection.entry.every, choice.every)):

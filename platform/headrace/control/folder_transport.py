@@ -30,4 +30,4 @@ class Transport(filesystem.Transport):  # type: ignore[misc]
 
     def drain_events(self, connection: Any, timeout: float | None = None) -> None:
         """A worker sees that it was told to stop only when this returns."""
-        super().drain_events(connection, timeout=0.2)
+        super().drain_events(connection, timeout=0.2 if timeout is None else min(timeout, 0.2))

@@ -31,17 +31,12 @@ def follow_checks(section: str, name: str) -> Iterator[checks.Progress]:
 
 def discover(name: str) -> int:
     """Brings the connection's catalog up to date, and returns the number of tables in it."""
-    job = job_for(store.load([name]), name)
-    with _explained(job.secrets), closing(job.source):
-        found = catalog(job)
-    catalogs.remember(name, found)
-    return len(found)
+    return len(_discovered(name))
 
 
 def tables(name: str) -> list[TableResult]:
     """All that the source has now, and what is to become of each."""
-    discover(name)
-    catalogs.add_columns(name, found := catalogs.known(name))
+    found = _discovered(name)
     choices = SchemaChoices.of(Connection.objects.get(name=name), found)
 
     def described(table: CatalogTable) -> TableResult:
@@ -119,6 +114,14 @@ BY_NAME: dict[str, Callable[..., Any]] = {
         add_source,
     )
 }
+
+
+def _discovered(name: str) -> list[CatalogTable]:
+    job = job_for(store.load([name]), name)
+    with _explained(job.secrets), closing(job.source):
+        found = catalog(job)
+    catalogs.remember(name, found)
+    return found
 
 
 @contextmanager

@@ -156,15 +156,14 @@ def save_connection(config: ConnectionConfig) -> None:
         },
     )
     _save_credentials(row, config, keyring())
-    timing: dict[str, Any] = {"every": entry.every, "timezone": entry.timezone}
-    if not models.Schedule.objects.filter(connection=row, **timing).exists():
-        timing |= {"next_run_at": None}  # for the scheduler to work out
-    verifying: dict[str, Any] = {"verify_every": entry.verify_every, "timezone": entry.timezone}
-    if not models.Schedule.objects.filter(connection=row, **verifying).exists():
+    schedule = entry.model_dump(include=set(_OF_SCHEDULE))
+    in_same_zone = models.Schedule.objects.filter(connection=row, timezone=entry.timezone)
+    if not in_same_zone.filter(every=entry.every).exists():
+        schedule["next_run_at"] = None  # for the scheduler to work out
+    if not in_same_zone.filter(verify_every=entry.verify_every).exists():
         first = schedules.following(entry.verify_every, entry.timezone, timezone.now())
-        verifying |= {"next_verify_at": first}
-    rest = entry.model_dump(include=set(_OF_SCHEDULE))
-    models.Schedule.objects.update_or_create(connection=row, defaults=timing | verifying | rest)
+        schedule["next_verify_at"] = first
+    models.Schedule.objects.update_or_create(connection=row, defaults=schedule)
     models.Standing.objects.get_or_create(connection=row)
     row.tables.all().delete()
     tables = models.TableChoice.objects.bulk_create(

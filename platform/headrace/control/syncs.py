@@ -167,7 +167,7 @@ def _among(tables: list[str], table: str) -> bool:
 
 
 def _is_due(config: ConnectionConfig, table: Table, times: dict[str, str]) -> bool:
-    every = config.tables[config.choices.matching(table.id, table.qualified)[-1]].choice.every
+    every = config.choice_of(table.id, table.qualified).every
     if every is None or table.id not in times:
         return True
     last = datetime.fromisoformat(times[table.id])
