@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from headrace.cli import terminal
 from headrace.control.accounts import invitation_for
 from headrace.control.models import Connection, User
 from headrace_connectors import demo
@@ -48,6 +49,8 @@ def test_a_connection_is_followed_from_the_shell(run, data):
     assert re.search(r"Failed +shop +files .*when asked(?s:.*)bad.csv", run("status").stdout)
     assert re.search("error +bad: bad.csv", run("logs", "shop").stdout)
     assert "created shop.people" in run("logs", "shop", "--sync", first["id"]).stdout
+    assert "is of `shop`" in run("logs", "other", "--sync", first["id"]).stderr
+    assert "no such sync" in run("logs", "shop", "--sync", 999).stderr
 
     run("pause", "shop")
     assert [(s["status"], s["waits"]) for s in printed("status", "shop")] == [
@@ -83,8 +86,8 @@ def test_people_are_invited_again_and_removed(project):
     assert re.search("bob@example.com +editor +invited", project.do("people", "list").stdout)
     project.do("people", "remove", "bob@example.com")
     assert list(User.objects.values_list("email", "role")) == [("ada@example.com", "admin")]
-    [latest] = project.do("audit", "--limit", 1).stdout.splitlines()
-    assert latest.endswith("remove user bob@example.com")
+    trail = project.do("audit", "--limit", 1).stdout
+    assert re.findall(r"(\w+) user (\S+)", trail) == [("remove", "bob@example.com")]
 
 
 def test_one_table_is_read_again(run, data, duck):
@@ -116,3 +119,13 @@ def test_a_destination_that_is_away_is_named(project, source, pg):
     pg.config = pg.config | {"port": free_port()}
     project.connect(source, pg).apply("--no-checks")
     assert "The destination: Could not connect" in project.run("sync", "shop").stderr
+
+
+def test_a_narrow_terminal_loses_no_digit_and_no_column(monkeypatch, capsys):
+    monkeypatch.setattr(terminal.results, "width", 30)
+    terminal.show_table(("Sync", "Table", "Rows"), [("1234567890", "[b]" + "x" * 40, 123_456_789)])
+    printed = capsys.readouterr().out
+    assert (printed.count("x"), printed.split()[4:7]) == (
+        40,
+        ["1234567890", "[b]xxxx", "123,456,789"],
+    )

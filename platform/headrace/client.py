@@ -155,6 +155,9 @@ class Client:
         found = self.request("GET", f"{_connection(name)}/syncs?limit={limit}")
         return _as(list[SyncResult], found["items"])
 
+    def sync_numbered(self, sync_id: int) -> SyncResult:
+        return _as(SyncResult, self.request("GET", f"syncs/{sync_id}"))
+
     def logs(self, sync_id: int) -> list[LogResult]:
         return _as(list[LogResult], list(self._all(f"syncs/{sync_id}/logs")))
 

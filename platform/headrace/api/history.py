@@ -10,7 +10,6 @@ from headrace.api.wire import Body, Page, Query, page
 from headrace.control import edits, errands, questions, queue
 from headrace.control.export import export
 from headrace.control.models import LogLine, Role, Sync
-from headrace.control.refusals import NotFound
 from headrace.control.status import statuses
 from headrace.results import (
     ApplyResult,
@@ -20,13 +19,6 @@ from headrace.results import (
     SyncResult,
     TableResult,
 )
-
-
-def _sync(sync_id: int) -> Sync:
-    found = Sync.objects.select_related("connection").filter(id=sync_id).first()
-    if found is None:
-        raise NotFound("Sync", "There is no such sync. Old ones are removed.")
-    return found
 
 
 class Statuses(Endpoint):
@@ -65,7 +57,7 @@ class OneSync(Endpoint):
         """With each table's progress, while it runs."""
         if query.wait:
             queue.await_end(sync_id)
-        return _sync(sync_id).result()
+        return queue.numbered(sync_id).result()
 
 
 class LogQuery(Query):
@@ -75,7 +67,7 @@ class LogQuery(Query):
 class Logs(Endpoint):
     @operation()
     def get(self, sync_id: int, query: LogQuery) -> Page[LogResult]:
-        lines = _sync(sync_id).lines.all()
+        lines = queue.numbered(sync_id).lines.all()
         return page(
             lines.filter(level=query.level) if query.level else lines, query, LogLine.result
         )

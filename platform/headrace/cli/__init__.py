@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headrace.cli.administration import administration
-from headrace.cli.command import FILE, Group, anywhere, json_option
+from headrace.cli.command import FILE, ID, Group, anywhere, json_option
 from headrace.cli.watching import watching
 
 if TYPE_CHECKING:
@@ -183,9 +183,7 @@ def verify(place: "Place", name: str, **options: bool) -> int:
 
 @main.command()
 @click.argument("name")
-@click.option(
-    "--to", type=click.IntRange(1, 2**62), metavar="SYNC", help="Go back to before this one."
-)
+@click.option("--to", type=ID, metavar="SYNC", help="Go back to before this one.")
 @_unasked
 @anywhere
 def undo(place: "Place", name: str, to: int | None, yes: bool) -> int:

@@ -11,6 +11,7 @@ import click
 DONE, FAILED, WRONG_CONFIGURATION, INTERRUPTED = 0, 1, 2, 130
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+ID = click.IntRange(1, 2**62)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 

@@ -73,6 +73,9 @@ class Local:
             each.result() for each in edits.connection_named(name).syncs.order_by("-id")[:limit]
         ]
 
+    def sync_numbered(self, sync_id: int) -> SyncResult:
+        return queue.numbered(sync_id).result()
+
     def logs(self, sync_id: int) -> list[LogResult]:
         return [line.result() for line in LogLine.objects.filter(sync=sync_id)]
 

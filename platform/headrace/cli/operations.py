@@ -7,12 +7,13 @@ from pathlib import Path
 import click
 from django.conf import settings
 
-from headrace.cli.terminal import say, show, show_table
+from headrace.cli.terminal import local_time, say, show, show_table
 from headrace.contract import registry
 from headrace.contract.added import Added
 from headrace.control import accounts, added_sources, backups, channels, keys, rotation
 from headrace.control.audit import Actor
 from headrace.control.models import ApiKey, AuditEvent, Channel, User
+from headrace.control.refusals import NotFound
 
 
 def back_up(file: Path, *, with_keys: bool) -> None:
@@ -52,8 +53,9 @@ def add_channel(name: str, url: str, kinds: Sequence[str]) -> None:
 
 
 def show_channels() -> None:
-    for channel in Channel.objects.all():
-        show(f"{channel.name}  {channel.service}  {', '.join(channel.kinds) or 'all alerts'}")
+    rows = [(c.name, c.service, ", ".join(c.kinds) or "all") for c in Channel.objects.all()]
+    none = "There is no channel yet. Add one with: headrace alerts add NAME URL"
+    _show_list(("Channel", "Through", "Alerts"), rows, none)
 
 
 def add_source(service: str) -> None:
@@ -77,12 +79,14 @@ def _show_source(added: Added) -> None:
 
 
 def invite(email: str, role: str | None) -> None:
-    if user := User.objects.filter(email=email.lower()).first():
+    try:
+        user = accounts.user_with(email)
+    except NotFound:
+        user, path = accounts.add_user(Actor.shell(), email, role=role or "editor")
+    else:
         if role:
             accounts.change_user(Actor.shell(), user, role=role)
         path = accounts.invite_again(Actor.shell(), user)
-    else:
-        user, path = accounts.add_user(Actor.shell(), email, role=role or "editor")
     where = "" if settings.PUBLIC_URL else " Put the server's address before it."
     say(f"With this link, {user.email} ({user.role}) sets a password. It works once.{where}")
     show(settings.PUBLIC_URL + path)
@@ -92,8 +96,9 @@ def show_people() -> None:
     def standing(user: User) -> str:
         return "switched off" if not user.is_active else "" if user.password else "invited"
 
-    rows = ((user.email, user.role, standing(user)) for user in User.objects.all())
-    show_table(("Email", "Role", ""), rows)
+    rows = [(user.email, user.role, standing(user)) for user in User.objects.all()]
+    none = "There is nobody yet. Invite someone with: headrace people invite EMAIL"
+    _show_list(("Email", "Role", ""), rows, none)
 
 
 def remove_person(email: str) -> None:
@@ -106,11 +111,22 @@ def create_key(label: str, role: str, *, as_json: bool) -> None:
 
 
 def show_keys() -> None:
-    for key in ApiKey.objects.filter(revoked_at=None):
-        show(f"{key.key}  {key.role:6}  {key.created_at:%Y-%m-%d}  {key.label}")
+    in_use = ApiKey.objects.filter(revoked_at=None)
+    rows = [(key.key, key.label, key.role, local_time(key.created_at)) for key in in_use]
+    none = "No key is in use. Make one with: headrace apikey create LABEL"
+    _show_list(("Key", "Label", "Role", "Made"), rows, none)
 
 
 def show_audit(limit: int) -> None:
-    for event in AuditEvent.objects.all()[:limit]:
-        said = event.actor, f"{event.action} {event.subject}", event.detail.replace("\n", "; ")
-        show("  ".join((f"{event.at.astimezone():%Y-%m-%d %H:%M:%S}", *filter(None, said))))
+    rows = [
+        (local_time(e.at), e.actor, f"{e.action} {e.subject}", e.detail.replace("\n", "; "))
+        for e in AuditEvent.objects.all()[:limit]
+    ]
+    _show_list(("When", "Who", "What", "Detail"), rows, "Nothing has been changed yet.")
+
+
+def _show_list(headings: Sequence[str], rows: Sequence[Sequence[str]], if_none: str) -> None:
+    if rows:
+        show_table(headings, rows)
+    else:
+        say(if_none)

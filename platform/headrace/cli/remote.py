@@ -64,6 +64,10 @@ class Remote:
         return self._client.syncs(name, limit)
 
     @_translated_errors()
+    def sync_numbered(self, sync_id: int) -> SyncResult:
+        return self._client.sync_numbered(sync_id)
+
+    @_translated_errors()
     def logs(self, sync_id: int) -> list[LogResult]:
         return self._client.logs(sync_id)
 

@@ -1,14 +1,13 @@
 """`status`, `history`, `logs` and `tables`, as seen from a terminal."""
 
 import json
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 from pydantic_core import to_jsonable_python
 
-from headrace.cli.run import chosen
-from headrace.cli.terminal import say, show, show_table
+from headrace.cli.run import ALWAYS_COUNTED, chosen
+from headrace.cli.terminal import local_time, say, show, show_table
 from headrace.contract import Misconfigured
 
 if TYPE_CHECKING:
@@ -27,7 +26,10 @@ def status(place: "Place", names: tuple[str, ...], *, as_json: bool) -> None:
         (
             (
                 *(each.status.capitalize(), each.connection, each.service, each.destination),
-                *(_time(each.succeeded_at) or "never", _time(each.next_run_at) or each.waits),
+                *(
+                    local_time(each.succeeded_at) or "never",
+                    local_time(each.next_run_at) or each.waits,
+                ),
             )
             for each in found
         ),
@@ -44,14 +46,20 @@ def history(place: "Place", name: str, limit: int, *, as_json: bool) -> None:
         return _print_json(syncs=found)
     if not found:
         return say(f"`{name}` has not been synced yet.")
-    counted = ("inserted", "updated", "deleted")
     return show_table(
-        ("Sync", "Status", "Started", "By", "Seconds", *map(str.capitalize, counted)),
+        ("Sync", "Status", "Started", "By", "Seconds", *map(str.capitalize, ALWAYS_COUNTED)),
         (
             (
-                *(str(each.id), each.status + ", undone" * each.undone, _time(each.started_at)),
+                *(
+                    str(each.id),
+                    each.status + ", undone" * each.undone,
+                    local_time(each.started_at),
+                ),
                 *(each.trigger, round(each.seconds, 1)),
-                *(sum(getattr(counts, key) for counts in each.tables.values()) for key in counted),
+                *(
+                    sum(getattr(counts, key) for counts in each.tables.values())
+                    for key in ALWAYS_COUNTED
+                ),
             )
             for each in found
         ),
@@ -59,12 +67,14 @@ def history(place: "Place", name: str, limit: int, *, as_json: bool) -> None:
 
 
 def logs(place: "Place", name: str, sync: int | None) -> None:
-    started = (each.id for each in place.syncs(name, 1_000 if sync else 10) if each.started_at)
-    if not (sync_id := next((each for each in started if sync in (each, None)), None)):
-        raise Misconfigured(f"`{name}` has no sync {sync or 'yet'}.")
+    if sync and (owner := place.sync_numbered(sync).connection) != name:
+        raise Misconfigured(f"Sync {sync} is of `{owner}`, and not of `{name}`.")
+    sync_id = sync or next((each.id for each in place.syncs(name, 10) if each.started_at), None)
+    if not sync_id:
+        raise Misconfigured(f"`{name}` has no sync yet.")
     for line in (lines := place.logs(sync_id)):
         colour = {"error": "red", "warning": "yellow"}.get(line.level, "")
-        show(f"{_time(line.at)}  {line.level:7}  {line.message}", colour)
+        show(f"{local_time(line.at)}  {line.level:7}  {line.message}", colour)
     if not lines:
         say(f"Sync {sync_id} logged nothing.")
 
@@ -92,7 +102,3 @@ def tables(place: "Place", name: str, *, as_json: bool) -> None:
 
 def _print_json(**found: object) -> None:
     click.echo(json.dumps(to_jsonable_python(found)))
-
-
-def _time(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""

@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from rich import box
-from rich.table import Table
+from rich.text import Text
 
 from headrace.cli.command import DONE, FAILED, WRONG_CONFIGURATION
 from headrace.cli.configure import apply_file, verdict
 from headrace.cli.progress import watching
-from headrace.cli.terminal import results, show, text
+from headrace.cli.terminal import show, show_table, text
 from headrace.contract import Misconfigured, did_you_mean
 from headrace.results import Counts, SyncResult
 
 if TYPE_CHECKING:
     from headrace.cli import Place
 
-_ALWAYS_COUNTED = ("inserted", "updated", "deleted")
+ALWAYS_COUNTED = ("inserted", "updated", "deleted")
 _COLOURS = {"success": "green", "held": "yellow"}
 _IDLE_TABLES_SHOWN = 10
 
@@ -71,7 +70,7 @@ def chosen(names: tuple[str, ...], known: list[str]) -> list[str]:
 
 def _print_json(finished: Sequence[SyncResult]) -> None:
     def counted(counts: Counts) -> dict[str, Any]:
-        return {key: n for key, n in asdict(counts).items() if n or key in _ALWAYS_COUNTED}
+        return {key: n for key, n in asdict(counts).items() if n or key in ALWAYS_COUNTED}
 
     syncs = [
         {
@@ -88,26 +87,21 @@ def _print_json(finished: Sequence[SyncResult]) -> None:
 
 
 def _print_summary(finished: Sequence[SyncResult]) -> None:
-    summary = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    summary.add_column("Connection", overflow="fold")
-    summary.add_column("Table", overflow="fold")
-    for heading in _ALWAYS_COUNTED:
-        summary.add_column(heading.capitalize(), justify="right", no_wrap=True)
-    summary.add_column("")
+    rows: list[Sequence[str | Text | int]] = []
     for each in finished:
         tables, failed = each.tables, each.failed_tables
         idle = {table for table in tables if tables[table] == Counts() and table not in failed}
         folded = idle if len(idle) > _IDLE_TABLES_SHOWN else set()
         for table, counts in sorted(tables.items()):
             if table not in folded:
-                numbers = [f"{getattr(counts, key):,}" for key in _ALWAYS_COUNTED]
+                numbers = [getattr(counts, key) for key in ALWAYS_COUNTED]
                 held = text(f"{counts.held:,} held" if counts.held else "", "yellow")
                 remark = text("failed", "red") if table in failed else held
-                summary.add_row(text(each.connection), text(table), *numbers, remark)
+                rows.append((each.connection, table, *numbers, remark))
         if folded:
-            summary.add_row(text(each.connection), f"{len(folded):,} unchanged", "0", "0", "0")
-    if summary.row_count:
-        results.print(summary)
+            rows.append((each.connection, f"{len(folded):,} unchanged", 0, 0, 0, ""))
+    if rows:
+        show_table(("Connection", "Table", *map(str.capitalize, ALWAYS_COUNTED), ""), rows)
     for each in finished:
         status = each.status
         show(f"{each.connection}: {status} ({each.seconds:.1f} s)", _COLOURS.get(status, "red"))

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from headrace.cli.command import DONE, FAILED, WRONG_CONFIGURATION
 from headrace.cli.configure import confirmed
 from headrace.cli.progress import watching
-from headrace.cli.run import chosen
+from headrace.cli.run import ALWAYS_COUNTED, chosen
 from headrace.cli.terminal import say, show, show_table
 from headrace.control.config_file import ConfigFile
 from headrace.results import FOUND, TO_DO, Example, Findings, TaskResult
@@ -54,7 +54,7 @@ def dry_run(
         names_known = chosen(names, place.connection_names())
         ran = [_run(place, name, "dry_run", full=full) for name in names_known]
     if as_json:
-        syncs = [_as_json(each, ["inserted", "updated", "deleted"]) for each in ran]
+        syncs = [_as_json(each, ALWAYS_COUNTED) for each in ran]
         click.echo(json.dumps({"syncs": syncs}))
     for each in () if as_json else ran:
         _print(each, TO_DO, with_values=True)

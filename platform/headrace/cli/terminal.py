@@ -3,14 +3,18 @@
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+from rich.console import Console, JustifyMethod
+from rich.table import Table
 from rich.text import Text
 
 results = Console(highlight=False, width=None if sys.stdout.isatty() else 1_000)  # a row a line
 messages = Console(highlight=False, stderr=True)
+GAP = 3
+"""Between two columns of a table."""
+_NARROWEST = 6
 
 
 def text(words: str, style: str = "") -> Text:
@@ -26,13 +30,29 @@ def say(words: str, style: str = "") -> None:
     messages.print(text(words, style), soft_wrap=True)
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Numbers are set to the right."""
-    table = Table(
-        *(Column(each, overflow="fold") for each in headings), box=box.SIMPLE_HEAD, pad_edge=False
-    )
-    for row in rows:
-        for column, cell in zip(table.columns, row, strict=True):
-            column.justify = "left" if isinstance(cell, str) else "right"
-        table.add_row(*(text(cell if isinstance(cell, str) else f"{cell:,}") for cell in row))
-    results.print(table)
+def local_time(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ""
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text | float]]) -> None:
+    """Numbers are set to the right. They and ids stay whole, however narrow the terminal."""
+    table, rows = Table(box=box.SIMPLE_HEAD, pad_edge=False), list(rows)
+    cells, least = [list(map(_cell, row)) for row in rows], 0
+    for place, heading in enumerate(map(text, headings)):
+        numbers = any(isinstance(row[place], int | float) for row in rows)
+        whole = numbers or all(row[place].plain.isdigit() for row in cells)
+        widest = max([heading.cell_len, *(row[place].cell_len for row in cells)])
+        least += (widest if whole else min(widest, _NARROWEST)) + GAP
+        justify: JustifyMethod = "right" if numbers else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=whole)
+    if least > results.width:  # rich would make it fit by leaving columns out
+        table.width = least
+    for row in cells:
+        table.add_row(*row)
+    results.print(table, crop=False)
+
+
+def _cell(given: str | Text | float) -> Text:
+    if isinstance(given, Text):
+        return given
+    return text(given if isinstance(given, str) else f"{given:,}")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headrace.cli.command import Group, anywhere, json_option
+from headrace.cli.command import ID, Group, anywhere, json_option
 
 if TYPE_CHECKING:
     from headrace.cli import Place
@@ -37,7 +37,7 @@ def history(place: "Place", name: str, limit: int, as_json: bool) -> None:
 
 @watching.command()
 @click.argument("name")
-@click.option("--sync", type=int, help="Of this one, and not of the latest.")
+@click.option("--sync", type=ID, metavar="SYNC", help="Of this one, and not of the latest.")
 @anywhere
 def logs(place: "Place", name: str, sync: int | None) -> None:
     """Print the log of a connection's latest sync."""

@@ -14,7 +14,7 @@ from headrace.contract import Misconfigured, did_you_mean
 from headrace.control import broker, limits
 from headrace.control.audit import Actor
 from headrace.control.models import Connection, Standing, Sync, Task
-from headrace.control.refusals import Conflict
+from headrace.control.refusals import Conflict, NotFound
 from headrace.control.schedules import CONTINUOUS
 from headrace.engine.job import Status
 
@@ -58,6 +58,12 @@ def request(
         actor.did("re-sync" if reread else "sync", f"connection {connection.name}", detail)
     dispatch(due().filter(id=sync.id))
     return sync
+
+
+def numbered(sync_id: int) -> Sync:
+    if sync := Sync.objects.select_related("connection").filter(id=sync_id).first():
+        return sync
+    raise NotFound("Sync", "There is no such sync. Old ones are removed.")
 
 
 def to_reread(connection: Connection, tables: Sequence[str]) -> list[str]:
