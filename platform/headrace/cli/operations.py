@@ -9,7 +9,6 @@ from django.conf import settings
 
 from headrace.cli.terminal import local_time, say, show, show_table
 from headrace.contract import registry
-from headrace.contract.added import Added
 from headrace.control import accounts, added_sources, backups, channels, keys, rotation
 from headrace.control.audit import Actor
 from headrace.control.models import ApiKey, AuditEvent, Channel, User
@@ -60,22 +59,19 @@ def show_channels() -> None:
 
 def add_source(service: str) -> None:
     say(f"Adding {service}…")
-    _show_source(added_sources.add(Actor.shell(), added_sources.located(service)))
+    added = added_sources.add(Actor.shell(), added_sources.located(service))
+    show("  ".join(filter(None, (added.service, added.version, added.summary))))
 
 
 def show_sources() -> None:
-    for added in (found := added_sources.listed()):
-        _show_source(added)
+    rows = [(each.service, each.version, each.summary) for each in added_sources.listed()]
+    _show_list(("Source", "Version", "About"), rows, "None has been added.")
     built_in = ", ".join(sorted(registry.installed("source").names))
-    say(f"{'' if found else 'None has been added. '}These need no adding: {built_in}.")
+    say(f"These need no adding: {built_in}.")
 
 
 def remove_source(service: str) -> None:
     added_sources.remove(Actor.shell(), added_sources.located(service))
-
-
-def _show_source(added: Added) -> None:
-    show("  ".join(filter(None, (added.service, added.version, added.summary))))
 
 
 def invite(email: str, role: str | None) -> None:
