@@ -1,8 +1,10 @@
 """The Python client of a Headrace server."""
 
+import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -13,10 +15,12 @@ from headrace.results import (
     ApplyResult,
     CheckResult,
     LogResult,
+    RowsResult,
     StatusResult,
     SyncResult,
     TableResult,
     TaskResult,
+    UploadResult,
 )
 
 Result = TypeVar("Result")
@@ -98,6 +102,27 @@ class Client:
         found = self.request("POST", f"{_connection(name)}/discover")
         return _as(list[TableResult], found["tables"])
 
+    def rows(self, name: str, table: str) -> RowsResult:
+        """The first 50 that have landed."""
+        path = f"{_connection(name)}/rows?table={quote(table, '')}"
+        return _as(RowsResult, self.request("GET", path))
+
+    def upload(
+        self, name: str, file: os.PathLike[str] | str, *, destination: str = ""
+    ) -> UploadResult:
+        """In place of any of that name. Given a `destination`, it makes the connection if there is
+        none, paused."""
+        url = f"{self._url}/v1/{_upload(name, Path(file).name)}"
+        with Path(file).open("rb") as content:
+            sent = self._send("PUT", url, content=content, params={"destination": destination})
+        return _as(UploadResult, sent)
+
+    def uploads(self, name: str) -> list[UploadResult]:
+        return _as(list[UploadResult], list(self._all(f"{_connection(name)}/uploads")))
+
+    def remove_upload(self, name: str, file: str) -> None:
+        self.request("DELETE", _upload(name, file))
+
     def sync(
         self,
         name: str,
@@ -145,6 +170,14 @@ class Client:
         started = self.request("POST", f"{_connection(name)}/{kind.replace('_', '-')}", arguments)
         *_, last = self._watch(TaskResult, f"tasks/{started['id']}")
         return last
+
+    def tasks(self, name: str, limit: int = 20) -> list[TaskResult]:
+        """The newest first."""
+        found = self.request("GET", f"{_connection(name)}/tasks?limit={limit}")
+        return _as(list[TaskResult], found["items"])
+
+    def task_numbered(self, task_id: int) -> TaskResult:
+        return _as(TaskResult, self.request("GET", f"tasks/{task_id}"))
 
     def sync_to_undo(self, name: str, *, to: int | None = None) -> SyncResult:
         """The earliest of those that `undo` would take back."""
@@ -238,6 +271,11 @@ class Client:
 
 def _connection(name: str) -> str:
     return f"connections/{quote(name, '')}"
+
+
+def _upload(name: str, file: str) -> str:
+    """Its dots are quoted too, or to remove the file `..` would be to delete the connection."""
+    return f"{_connection(name)}/uploads/{quote(os.fsencode(file), '').replace('.', '%2E')}"
 
 
 def _as(kind: type[Result], data: object) -> Result:

@@ -107,6 +107,27 @@ class TableResult:
 
 
 @dataclass(frozen=True)
+class RowsResult:
+    """The first of a landed table's, read from the destination."""
+
+    table: str
+    landed_as: str
+    types: dict[str, str]
+    rows: list[dict[str, str | None]]
+    """Each cell as text, cut at 200 characters."""
+    withheld: list[str]
+    """The columns that are left out until a sync has applied their new privacy rules."""
+
+
+@dataclass(frozen=True)
+class UploadResult:
+    file: str
+    size: int
+    """In bytes."""
+    uploaded_at: datetime
+
+
+@dataclass(frozen=True)
 class LogResult:
     id: int
     at: datetime

@@ -68,6 +68,10 @@ def _user(row: models.User) -> User:
     )
 
 
+def _invited(row: models.User, path: str) -> InvitedUser:
+    return InvitedUser(**dict(_user(row)), invitation_url=settings.PUBLIC_URL + path)
+
+
 class Users(Endpoint):
     @operation()
     def get(self, query: Query) -> Page[User]:
@@ -75,8 +79,7 @@ class Users(Endpoint):
 
     @operation(Role.ADMIN, 201)
     def post(self, body: NewUser) -> InvitedUser:
-        user, path = accounts.add_user(self.actor, **body.model_dump())
-        return InvitedUser(**dict(_user(user)), invitation_url=settings.PUBLIC_URL + path)
+        return _invited(*accounts.add_user(self.actor, **body.model_dump()))
 
 
 class OneUser(Endpoint):
@@ -93,6 +96,14 @@ class OneUser(Endpoint):
     @operation(Role.ADMIN)
     def delete(self, user_id: int) -> None:
         accounts.remove_user(self.actor, accounts.user_numbered(user_id))
+
+
+class Invitation(Endpoint):
+    @operation(Role.ADMIN)
+    def post(self, user_id: int) -> InvitedUser:
+        """A new link in place of any earlier one, as for a forgotten password."""
+        user = accounts.user_numbered(user_id)
+        return _invited(user, accounts.invite_again(self.actor, user))
 
 
 class NewKey(Body):

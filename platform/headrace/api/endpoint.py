@@ -48,7 +48,7 @@ _FAILURES: list[tuple[type[Exception], int, str]] = [
 
 
 class Endpoint(APIView):
-    http_method_names = ["get", "post", "patch", "delete"]
+    http_method_names = ["get", "post", "put", "patch", "delete"]
     actor: Actor
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:

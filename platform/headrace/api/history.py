@@ -15,6 +15,7 @@ from headrace.results import (
     ApplyResult,
     CheckResult,
     LogResult,
+    RowsResult,
     StatusResult,
     SyncResult,
     TableResult,
@@ -38,6 +39,18 @@ class Discover(Endpoint):
         """Asks the source what it has."""
         name = edits.connection_named(connection_id).name
         return Discovered(tables=errands.ask(questions.tables, name))
+
+
+class RowsQuery(BaseModel):
+    table: str = Field(description="As a file names it: `orders`, or `sales.orders`. Required.")
+
+
+class Rows(Endpoint):
+    @operation(Role.EDITOR)
+    def get(self, connection_id: str, query: RowsQuery) -> RowsResult:
+        """The first 50 rows of a landed table."""
+        name = edits.connection_named(connection_id).name
+        return errands.ask(questions.rows_of, name, query.table)
 
 
 class Syncs(Endpoint):

@@ -14,6 +14,7 @@ from headrace.api import (
     schemas,
     services,
     tasks,
+    uploads,
 )
 from headrace.api.endpoint import Endpoint
 
@@ -36,6 +37,9 @@ ENDPOINTS: dict[str, type[Endpoint]] = {
     f"{_CONNECTION}/resync": connections.Resync,
     f"{_CONNECTION}/syncs": history.Syncs,
     f"{_CONNECTION}/discover": history.Discover,
+    f"{_CONNECTION}/rows": history.Rows,
+    f"{_CONNECTION}/uploads": uploads.Uploads,
+    f"{_CONNECTION}/uploads/<str:file>": uploads.OneUpload,
     f"{_CONNECTION}/verify": tasks.Verify,
     f"{_CONNECTION}/dry-run": tasks.DryRun,
     f"{_CONNECTION}/undo": tasks.Undo,
@@ -62,6 +66,7 @@ ENDPOINTS: dict[str, type[Endpoint]] = {
     "checks/<str:name>": history.Checks,
     "users": accounts.Users,
     "users/<int:user_id>": accounts.OneUser,
+    "users/<int:user_id>/invitation": accounts.Invitation,
     "api-keys": accounts.Keys,
     "api-keys/<str:key>": accounts.OneKey,
     "audit": accounts.Audit,

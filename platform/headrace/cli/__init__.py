@@ -30,9 +30,9 @@ _slots = click.option(
 
 _SECTIONS = {
     "Run": "serve web worker scheduler",
-    "Configure": "apply export check tables schema source",
-    "Sync": "sync status history logs pause resume cancel",
-    "Prove and take back": "verify undo erase",
+    "Configure": "apply export check tables upload schema source",
+    "Sync": "sync status history logs rows pause resume cancel",
+    "Prove and take back": "verify undo erase tasks",
     "Administer": "people apikey alerts audit backup restore keys",
 }
 
@@ -128,6 +128,30 @@ def export(place: "Place", dbt_sources: bool) -> None:
         click.echo(
             f"It names files in {home()}. Another home would use those same files.", err=True
         )
+
+
+@main.command()
+@click.argument("name")
+@click.argument("files", nargs=-1, type=FILE, metavar="[FILE]...")
+@click.option("--destination", default="", help="Make the connection if need be, landing here.")
+@click.option("--remove", is_flag=True, help="Remove the uploads of these names instead.")
+@anywhere
+def upload(
+    place: "Place", name: str, files: tuple[Path, ...], destination: str, remove: bool
+) -> None:
+    """Give a connection files to read. With no FILE, print those that it has."""
+    from headrace.cli import uploading
+
+    if remove and destination:
+        raise click.UsageError("--destination does not go with --remove.")
+    if (remove or destination) and not files:
+        raise click.UsageError("Name at least one FILE.")
+    if remove:
+        uploading.remove(place, name, files)
+    elif files:
+        uploading.upload(place, name, files, destination)
+    else:
+        uploading.show_files(place, name)
 
 
 @main.command(cls=click.Command)

@@ -8,6 +8,7 @@ from headrace.cli.command import FILE, Group, json_option
 
 administration = Group()
 _ROLE = click.Choice(["admin", "editor", "viewer"])
+_limit = click.option("--limit", type=click.IntRange(1, 10**6), default=50, show_default=True)
 
 
 @administration.group()
@@ -105,6 +106,15 @@ def list_channels() -> None:
     operations.show_channels()
 
 
+@alerts.command("history")
+@_limit
+def list_alerts(limit: int) -> None:
+    """Print the alerts of the last 30 days, the newest first, and whether each was taken."""
+    from headrace.cli import operations
+
+    operations.show_alerts(limit)
+
+
 @alerts.command("test")
 @click.argument("name")
 def try_channel(name: str) -> None:
@@ -183,6 +193,24 @@ def list_people() -> None:
     operations.show_people()
 
 
+@people.command()
+@click.argument("email")
+def disable(email: str) -> None:
+    """Keep someone from signing in, by single sign-on too."""
+    from headrace.cli import operations
+
+    operations.set_active(email, False)
+
+
+@people.command()
+@click.argument("email")
+def enable(email: str) -> None:
+    """Let them sign in again."""
+    from headrace.cli import operations
+
+    operations.set_active(email, True)
+
+
 @people.command("remove")
 @click.argument("email")
 def remove_person(email: str) -> None:
@@ -193,7 +221,7 @@ def remove_person(email: str) -> None:
 
 
 @administration.command()
-@click.option("--limit", type=click.IntRange(1, 10**6), default=50, show_default=True)
+@_limit
 def audit(limit: int) -> None:
     """Print who changed what, the newest first."""
     from headrace.cli import operations

@@ -3,11 +3,23 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
+import click
 from django.utils import timezone
 
-from headrace.control import added_sources, alerts, channels, checks, edits, questions, queue, tasks
+from headrace.control import (
+    added_sources,
+    alerts,
+    channels,
+    checks,
+    connection_uploads,
+    edits,
+    questions,
+    queue,
+    tasks,
+)
 from headrace.control.apply import ApplyOptions, apply, as_if_applied
 from headrace.control.audit import Actor
 from headrace.control.config import Configuration
@@ -21,10 +33,12 @@ from headrace.results import (
     ApplyResult,
     CheckResult,
     LogResult,
+    RowsResult,
     StatusResult,
     SyncResult,
     TableResult,
     TaskResult,
+    UploadResult,
 )
 
 
@@ -83,6 +97,23 @@ class Local:
     def tables(self, name: str) -> list[TableResult]:
         return questions.tables(edits.connection_named(name).name)
 
+    @_prints_to_stderr()
+    def rows(self, name: str, table: str) -> RowsResult:
+        return questions.rows_of(edits.connection_named(name).name, table)
+
+    def upload(self, name: str, file: Path, destination: str) -> UploadResult:
+        as_text, size = click.format_filename(file.name), file.stat().st_size
+        with file.open("rb") as opened:
+            return connection_uploads.put(
+                Actor.shell(), name, as_text, opened.read, size, destination
+            )
+
+    def uploads(self, name: str) -> list[UploadResult]:
+        return connection_uploads.listed(name)
+
+    def remove_upload(self, name: str, file: str) -> None:
+        connection_uploads.remove(Actor.shell(), name, file)
+
     def set_paused(self, name: str, paused: bool) -> None:
         edits.set_paused(Actor.shell(), edits.connection_named(name).name, paused)
 
@@ -107,6 +138,13 @@ class Local:
     def task(self, name: str, kind: str, watcher: Observer, **arguments: Any) -> TaskResult:
         with _alerting():
             return tasks.run_now(Actor.shell(), name, kind, watcher, **arguments)
+
+    def tasks(self, name: str, limit: int) -> list[TaskResult]:
+        latest = edits.connection_named(name).tasks.all()[:limit]
+        return [tasks.result_of(task, Actor.shell()) for task in latest]
+
+    def task_numbered(self, task_id: int) -> TaskResult:
+        return tasks.result_of(tasks.numbered(task_id), Actor.shell())
 
     def sync_to_undo(self, name: str, to: int | None) -> SyncResult:
         return tasks.sync_to_undo(edits.connection_named(name), to).result()

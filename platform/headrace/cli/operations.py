@@ -11,7 +11,7 @@ from headrace.cli.terminal import local_time, say, show, show_table
 from headrace.contract import registry
 from headrace.control import accounts, added_sources, backups, channels, keys, rotation
 from headrace.control.audit import Actor
-from headrace.control.models import ApiKey, AuditEvent, Channel, User
+from headrace.control.models import ApiKey, AuditEvent, Channel, Notice, User
 from headrace.control.refusals import NotFound
 
 
@@ -57,6 +57,20 @@ def show_channels() -> None:
     _show_list(("Channel", "Through", "Alerts"), rows, none)
 
 
+def show_alerts(limit: int) -> None:
+    def fate(notice: Notice) -> str:
+        if notice.due_at:
+            return "retrying" if notice.error else "sending"
+        return "not sent" if notice.error else "sent"
+
+    rows = [
+        (local_time(n.at), fate(n), n.channel.name, n.title, (n.error or n.cause).split("\n")[0])
+        for n in Notice.objects.select_related("channel").order_by("-id")[:limit]
+    ]
+    none = "There has been no alert in 30 days."
+    _show_list(("When", "Status", "To", "Alert", "Detail"), rows, none)
+
+
 def add_source(service: str) -> None:
     say(f"Adding {service}…")
     added = added_sources.add(Actor.shell(), added_sources.located(service))
@@ -95,6 +109,11 @@ def show_people() -> None:
     rows = [(user.email, user.role, standing(user)) for user in User.objects.all()]
     none = "There is nobody yet. Invite someone with: headrace people invite EMAIL"
     _show_list(("Email", "Role", ""), rows, none)
+
+
+def set_active(email: str, active: bool) -> None:
+    accounts.change_user(Actor.shell(), user := accounts.user_with(email), is_active=active)
+    say(f"{user.email} may sign in." if active else f"{user.email} is switched off.")
 
 
 def remove_person(email: str) -> None:

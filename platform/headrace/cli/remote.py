@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from headrace.client import ApiError, Client, NotApplied
@@ -14,10 +15,12 @@ from headrace.results import (
     CheckResult,
     LogResult,
     Progress,
+    RowsResult,
     StatusResult,
     SyncResult,
     TableResult,
     TaskResult,
+    UploadResult,
 )
 
 
@@ -76,6 +79,22 @@ class Remote:
         return self._client.tables(name)
 
     @_translated_errors()
+    def rows(self, name: str, table: str) -> RowsResult:
+        return self._client.rows(name, table)
+
+    @_translated_errors()
+    def upload(self, name: str, file: Path, destination: str) -> UploadResult:
+        return self._client.upload(name, file, destination=destination)
+
+    @_translated_errors()
+    def uploads(self, name: str) -> list[UploadResult]:
+        return self._client.uploads(name)
+
+    @_translated_errors()
+    def remove_upload(self, name: str, file: str) -> None:
+        self._client.remove_upload(name, file)
+
+    @_translated_errors()
     def set_paused(self, name: str, paused: bool) -> None:
         (self._client.pause if paused else self._client.resume)(name)
 
@@ -120,6 +139,14 @@ class Remote:
         for line in (result.error or "").splitlines():
             watcher.log(Level.ERROR, line)
         return result
+
+    @_translated_errors()
+    def tasks(self, name: str, limit: int) -> list[TaskResult]:
+        return self._client.tasks(name, limit)
+
+    @_translated_errors()
+    def task_numbered(self, task_id: int) -> TaskResult:
+        return self._client.task_numbered(task_id)
 
     @_translated_errors()
     def sync_to_undo(self, name: str, to: int | None) -> SyncResult:

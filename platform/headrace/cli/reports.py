@@ -1,4 +1,4 @@
-"""`status`, `history`, `logs` and `tables`, as seen from a terminal."""
+"""`status`, `history`, `logs`, `tables`, `rows` and `tasks`, as seen from a terminal."""
 
 import json
 from typing import TYPE_CHECKING
@@ -7,7 +7,8 @@ import click
 from pydantic_core import to_jsonable_python
 
 from headrace.cli.run import ALWAYS_COUNTED, chosen
-from headrace.cli.terminal import local_time, say, show, show_table
+from headrace.cli.tasks import show_result
+from headrace.cli.terminal import fits, local_time, say, show, show_table, text
 from headrace.contract import Misconfigured
 
 if TYPE_CHECKING:
@@ -98,6 +99,63 @@ def tables(place: "Place", name: str, *, as_json: bool) -> None:
     for each in (each for each in found if each.problem):
         show(f"{each.table}: {each.problem}", "red")
     return None
+
+
+def rows(place: "Place", name: str, table: str, *, as_json: bool) -> None:
+    found = place.rows(name, table)
+    if as_json:
+        return _print_json(**vars(found))
+    columns = list(found.types)
+    cells = [
+        [
+            text("null", "dim italic") if row[each] is None else text(row[each] or "")
+            for each in columns
+        ]
+        for row in found.rows
+    ]
+    if not cells:
+        say(f"There are no rows in {found.landed_as}.")
+    elif fits(columns, cells):
+        show_table(columns, cells)
+    else:
+        for number, row in enumerate(cells, 1):
+            show_table((f"Row {number}", ""), zip(columns, row, strict=True))
+    if found.withheld:
+        withheld = ", ".join(found.withheld)
+        say(f"Left out until a sync has applied their new privacy rules: {withheld}", "yellow")
+    return None
+
+
+def tasks(place: "Place", name: str, limit: int, *, as_json: bool) -> None:
+    found = place.tasks(name, limit)
+    if as_json:
+        return _print_json(tasks=found)
+    if not found:
+        return say(f"`{name}` has had no verification, dry run, undo or erasure in 30 days.")
+    return show_table(
+        ("Task", "Kind", "Status", "Ended", "Seconds"),
+        (
+            (
+                *(str(each.id), each.kind.replace("_", " "), each.status),
+                *(local_time(each.finished_at), round(each.seconds, 1)),
+            )
+            for each in found
+        ),
+    )
+
+
+def one_task(place: "Place", name: str, task: int, *, as_json: bool) -> None:
+    found = place.task_numbered(task)
+    if found.connection != name:
+        raise Misconfigured(f"Task {task} is of `{found.connection}`, and not of `{name}`.")
+    if as_json:
+        return _print_json(tasks=[found])
+    show_result(found)
+    for warning in found.warnings:
+        show(warning, "yellow")
+    if found.error:
+        show(found.error, "red")
+    return show(f"{name}: {found.kind.replace('_', ' ')}, {found.status} ({found.seconds:.1f} s)")
 
 
 def _print_json(**found: object) -> None:

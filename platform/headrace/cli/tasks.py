@@ -25,6 +25,11 @@ _VERDICTS = {
     "unproven": ("cannot be proven equal", "yellow"),
     "failed": ("failed", "red"),
 }
+_WRITTEN = {
+    "verify": "repaired {in_all:,} rows",
+    "undo": "took out {deleted:,} rows, and put back {inserted:,}",
+    "erase": "erased {deleted:,} rows",
+}
 
 
 def verify(place: "Place", name: str, *, as_json: bool, **options: bool) -> int:
@@ -32,9 +37,7 @@ def verify(place: "Place", name: str, *, as_json: bool, **options: bool) -> int:
     if as_json:
         click.echo(json.dumps(_as_json(result, list(FOUND.values()))))
         return _exit_code(result)
-    for table, counts in result.written.items():
-        show(f"{table}: repaired {counts.inserted + counts.updated + counts.deleted:,} rows")
-    _print(result, FOUND)
+    show_result(result)
     verdict, colour = _VERDICTS[result.status]
     show(f"{name}: {verdict} ({result.seconds:.1f} s)", colour)
     if result.status == "differs" and not options["repair"]:
@@ -57,7 +60,7 @@ def dry_run(
         syncs = [_as_json(each, ALWAYS_COUNTED) for each in ran]
         click.echo(json.dumps({"syncs": syncs}))
     for each in () if as_json else ran:
-        _print(each, TO_DO, with_values=True)
+        show_result(each)
     say("This was a dry run: nothing was changed.")
     return max(map(_exit_code, ran))
 
@@ -72,8 +75,7 @@ def undo(place: "Place", name: str, to: int | None, *, yes: bool) -> int:
     if not (yes or confirmed()):
         return _declined()
     result = _run(place, name, "undo", to=sync.id)
-    for table, counts in result.written.items():
-        show(f"{table}: took out {counts.deleted:,} rows, and put back {counts.inserted:,}")
+    show_result(result)
     if result.status == "success":
         say("It is paused. Its next sync applies the undone changes again, and then reads on.")
     return _exit_code(result)
@@ -89,9 +91,25 @@ def erase(
     if not (yes or confirmed()):
         return _declined()
     result = _run(place, name, "erase", table=table, values=values, columns=columns)
-    for erased, counts in result.written.items():
-        show(f"{erased}: erased {counts.deleted:,} rows")
+    show_result(result)
     return _exit_code(result)
+
+
+def show_result(result: TaskResult) -> None:
+    for table, counts in result.written.items():
+        in_all = counts.inserted + counts.updated + counts.deleted
+        show(f"{table}: {_WRITTEN[result.kind].format(**vars(counts), in_all=in_all)}")
+    words, with_values = (TO_DO, True) if result.kind == "dry_run" else (FOUND, False)
+    if tables := sorted(result.tables.items()):
+        show_table(
+            ("Table", "Read", *map(str.capitalize, words.values())),
+            ((f"{result.connection}.{t}", f.rows, f.new, f.changed, f.gone) for t, f in tables),
+        )
+    for table, found in tables:
+        for remark in _remarks(found):
+            show(f"{table}: {remark}", "yellow")
+        for example in found.examples:
+            show(f"{table}: {words[example.change]} {_described(example, with_values)}")
 
 
 def _of_a_file(place: "Place", names: tuple[str, ...], file: ConfigFile) -> list[TaskResult]:
@@ -131,19 +149,6 @@ def _as_json(result: TaskResult, words: Sequence[str]) -> dict[str, Any]:
         for example in found["examples"]:
             example["change"] = names[example["change"]]
     return plain
-
-
-def _print(result: TaskResult, words: dict[str, str], *, with_values: bool = False) -> None:
-    if tables := sorted(result.tables.items()):
-        show_table(
-            ("Table", "Read", *map(str.capitalize, words.values())),
-            ((f"{result.connection}.{t}", f.rows, f.new, f.changed, f.gone) for t, f in tables),
-        )
-    for table, found in tables:
-        for remark in _remarks(found):
-            show(f"{table}: {remark}", "yellow")
-        for example in found.examples:
-            show(f"{table}: {words[example.change]} {_described(example, with_values)}")
 
 
 def _remarks(found: Findings) -> list[str]:

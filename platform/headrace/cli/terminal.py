@@ -12,8 +12,7 @@ from rich.text import Text
 
 results = Console(highlight=False, width=None if sys.stdout.isatty() else 1_000)  # a row a line
 messages = Console(highlight=False, stderr=True)
-GAP = 3
-"""Between two columns of a table."""
+_GAP = 3
 _NARROWEST = 6
 
 
@@ -42,7 +41,7 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text | flo
         numbers = any(isinstance(row[place], int | float) for row in rows)
         whole = numbers or all(row[place].plain.isdigit() for row in cells)
         widest = max([heading.cell_len, *(row[place].cell_len for row in cells)])
-        least += (widest if whole else min(widest, _NARROWEST)) + GAP
+        least += (widest if whole else min(widest, _NARROWEST)) + _GAP
         justify: JustifyMethod = "right" if numbers else "left"
         table.add_column(heading, justify=justify, overflow="fold", no_wrap=whole)
     if least > results.width:  # rich would make it fit by leaving columns out
@@ -50,6 +49,12 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text | flo
     for row in cells:
         table.add_row(*row)
     results.print(table, crop=False)
+
+
+def fits(headings: Sequence[str], rows: Sequence[Sequence[Text]]) -> bool:
+    """Whether such a table would need no folding."""
+    columns = zip(map(text, headings), *rows, strict=True)
+    return sum(max(cell.cell_len for cell in each) + _GAP for each in columns) <= results.width
 
 
 def _cell(given: str | Text | float) -> Text:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from headrace.cli import Place
 
 watching = Group()
+_limit = click.option("--limit", type=click.IntRange(1, 1_000), default=20, show_default=True)
 
 
 @watching.command()
@@ -25,7 +26,7 @@ def status(place: "Place", names: tuple[str, ...], as_json: bool) -> None:
 
 @watching.command()
 @click.argument("name")
-@click.option("--limit", type=click.IntRange(1, 1_000), default=20, show_default=True)
+@_limit
 @json_option
 @anywhere
 def history(place: "Place", name: str, limit: int, as_json: bool) -> None:
@@ -55,6 +56,34 @@ def tables(place: "Place", name: str, as_json: bool) -> None:
     from headrace.cli import reports
 
     reports.tables(place, name, as_json=as_json)
+
+
+@watching.command()
+@click.argument("name")
+@click.argument("table")
+@json_option
+@anywhere
+def rows(place: "Place", name: str, table: str, as_json: bool) -> None:
+    """Print the first rows of a landed table."""
+    from headrace.cli import reports
+
+    reports.rows(place, name, table, as_json=as_json)
+
+
+@watching.command()
+@click.argument("name")
+@_limit
+@click.option("--task", type=ID, metavar="TASK", help="Print what this one found or did.")
+@json_option
+@anywhere
+def tasks(place: "Place", name: str, limit: int, task: int | None, as_json: bool) -> None:
+    """Print a connection's verifications, dry runs, undos and erasures."""
+    from headrace.cli import reports
+
+    if task:
+        reports.one_task(place, name, task, as_json=as_json)
+    else:
+        reports.tasks(place, name, limit, as_json=as_json)
 
 
 @watching.command()

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
-from headrace.contract import HeadraceError, registry
+from headrace.contract import HeadraceError, Misconfigured, did_you_mean, registry
 from headrace.control import added_sources, catalogs, channels, checks, store
 from headrace.control import apply as applying
 from headrace.control.audit import Actor
@@ -18,7 +18,9 @@ from headrace.control.schema_choices import SchemaChoices
 from headrace.engine.catalog import CatalogTable, catalog
 from headrace.engine.preview import Preview, preview
 from headrace.engine.sample import Sample, sample
-from headrace.results import ApplyResult, CheckResult, TableResult
+from headrace.results import ApplyResult, CheckResult, RowsResult, TableResult
+
+_NAMED = 20
 
 
 def check(name: str) -> list[CheckResult]:
@@ -62,6 +64,19 @@ def first_rows(name: str, table: str) -> Preview:
         return preview(job, table)
 
 
+def rows_of(name: str, table: str) -> RowsResult:
+    """Where a page falls back on another table, a script has to be refused."""
+    found = first_rows(name, table)
+    if not found.tables:
+        raise Misconfigured(f"Nothing of `{name}` has landed yet.", "Sync it first.")
+    if found.table != table:
+        some = ", ".join(found.tables[:_NAMED]) + ", …" * (len(found.tables) > _NAMED)
+        hint = did_you_mean(table, found.tables) or f" It has: {some}."
+        raise Misconfigured(f"`{name}` has landed no table `{table}`.{hint}")
+    rows = [dict(zip(found.types, row, strict=True)) for row in found.rows]
+    return RowsResult(table, found.landed_as, found.types, rows, found.withheld)
+
+
 def first_rows_to_land(document: object, name: str, table: str) -> Sample:
     job = job_for(Parser(Mistakes("")).configuration(document), name)
     with closing(job.source):
@@ -99,7 +114,7 @@ def add_source(service: str, actor: dict[str, str]) -> str:
         return added_sources.add(Actor(**actor), added_sources.located(service)).service
 
 
-OF_A_CONNECTION = (check, follow_checks, discover, tables, first_rows, first_rows_to_land)
+OF_A_CONNECTION = (check, follow_checks, discover, tables, first_rows, rows_of, first_rows_to_land)
 """Asked of the workers that can reach the source of the connection `name`."""
 BY_NAME: dict[str, Callable[..., Any]] = {
     each.__name__: each

@@ -1,4 +1,4 @@
-"""Files sent through the dashboard. Each form's go into a folder of their own, in the home."""
+"""Uploaded files. Each connection's, or unsaved form's, have a folder of their own in the home."""
 
 import os
 import re
