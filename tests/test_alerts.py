@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import re
 from datetime import timedelta
 from email import message_from_bytes, policy
 
@@ -10,8 +11,8 @@ import pytest
 from aiosmtpd.controller import Controller
 from django.utils import timezone
 
-from headrace.control import alerts, channels
-from headrace.control.models import Notice, Standing
+from headrace.control import alerts, channels, tasks
+from headrace.control.models import Notice, Schedule, Standing, Task
 from tests.rig.api import Answer, Api
 from tests.rig.postgres import free_port
 from tests.rig.service import until
@@ -93,6 +94,34 @@ def test_lateness_a_growing_log_and_broken_settings_are_told(shop, source, duck,
     shop.run("sync")
     assert receiver.news() == ["broken"]
     assert "not-the-password" not in str(receiver.last)
+
+
+def test_a_scheduled_verification_that_fails_is_told_once(shop, source, duck, receiver):
+    def verified_on_schedule():
+        Schedule.objects.update(next_verify_at=timezone.now())
+        tasks.queue_scheduled(timezone.now())
+        tasks.run_queued(Task.objects.first().id)
+        review()
+        return receiver.news()
+
+    shop.connect(source, duck, every="manual", verify_every="1d").apply()
+    source.sql("CREATE VIEW bad AS SELECT 1 / (t - 10) AS v FROM t")
+    assert (shop.verify()[1], receiver.news()) == ("failed", [])
+    assert verified_on_schedule() == ["unverified"]
+    assert receiver.last[0]["data"]["cause"].startswith("bad: ")
+    assert verified_on_schedule() == []
+    source.sql("DROP VIEW bad")
+    assert verified_on_schedule() == ["recovered"]
+
+    Task.objects.filter(id=Task.objects.first().id).update(status="running", token="of the dead")
+    tasks.recover()
+    assert re.findall(
+        r"(sent|sending) +ops +shop (could not|has rec)", shop.do("alerts", "history").stdout
+    ) == [
+        ("sending", "could not"),
+        ("sent", "has rec"),
+        ("sent", "could not"),
+    ]
 
 
 def test_a_webhook_is_signed_and_tried_again_in_order(shop, receiver):

@@ -12,6 +12,7 @@ from django.utils.encoding import iri_to_uri
 
 from headrace.contract.errors import without_detail
 from headrace.control import queue, schedules
+from headrace.control.audit import HEADRACE
 from headrace.control.models import (
     Channel,
     Connection,
@@ -20,6 +21,7 @@ from headrace.control.models import (
     SetupState,
     Standing,
     Sync,
+    Task,
     storable,
 )
 from headrace.control.source_logs import MUCH_LOG
@@ -31,6 +33,7 @@ TITLES = {
     "late": "{} is late",
     "held": "{} has deletions held",
     "differs": "{} differs from its source",
+    "unverified": "{} could not be verified",
     "log_growing": "{}'s source keeps much log for it",
     "schema_changed": "{}'s schema has changed",
     "rescued": "{} has values that did not fit",
@@ -93,6 +96,23 @@ def note_sync(sync: Sync, outcome: Outcome) -> None:
 
 
 @transaction.atomic
+def note_verification(task: Task, error: str | None) -> None:
+    """Whoever asks for one sees how it ends, so only a scheduled one's error is told of."""
+    if not (standing := queue.standing_of(task.connection_id)):
+        return
+    connection = standing.connection
+    if not error:
+        if connection.incidents.filter(kind="unverified").delete()[0]:
+            _tell(connection, "recovered", ["It can be verified again."])
+        return
+    # While its syncs fail too, that is most likely the same incident.
+    told = connection.incidents.filter(kind__in=("unverified", "failed"))
+    if task.actor == HEADRACE.name and not told.exists():
+        connection.incidents.create(kind="unverified")
+        _tell(connection, "unverified", error.splitlines())
+
+
+@transaction.atomic
 def _reconcile(connection_id: int, now: datetime) -> None:
     if not (standing := queue.standing_of(connection_id)):
         return
@@ -140,7 +160,7 @@ def _incidents(standing: Standing, told: set[str], now: datetime) -> dict[str, l
 def _tell(connection: Connection, kind: str, lines: list[str]) -> None:
     """What a server said may quote a row, and is left to the page that the link leads to."""
     more = [f"And {len(lines) - _LINES:,} more."] * (len(lines) > _LINES)
-    page = f"/connections/{connection.name}{'/verify' * (kind == 'differs')}"
+    page = f"/connections/{connection.name}{'/verify' * (kind in ('differs', 'unverified'))}"
     alert = {
         "name": secrets.token_hex(16),
         "kind": kind,

@@ -14,7 +14,7 @@ from django.utils import timezone
 from pydantic import TypeAdapter
 
 from headrace.contract import HeadraceError, Misconfigured
-from headrace.control import edits, limits, queue, schedules, store
+from headrace.control import alerts, edits, limits, queue, schedules, store
 from headrace.control.audit import HEADRACE, Actor
 from headrace.control.config import Configuration
 from headrace.control.home import home
@@ -138,7 +138,10 @@ def queue_scheduled(now: datetime) -> None:
 def recover() -> None:
     running = Task.objects.filter(status=Sync.RUNNING)
     if tokens := set(running.values_list("token", flat=True)):
-        interrupt(running.filter(token__in=tokens - live_tokens()))
+        orphans = running.filter(token__in=tokens - live_tokens())
+        for task in orphans.filter(kind=Task.VERIFY):
+            alerts.note_verification(task, "Its process stopped before it had ended.")
+        interrupt(orphans)
 
 
 def interrupt(tasks: QuerySet[Task]) -> None:
@@ -183,4 +186,6 @@ def _run(task: Task, holding: Holding, watcher: Observer) -> TaskResult:
         result=stored,
         examples=store.seal(examples) if any(examples.values()) else b"",
     )
+    if task.kind == Task.VERIFY and result.error != _INTERRUPTED:  # as by a restart
+        alerts.note_verification(task, result.error)
     return result
