@@ -308,6 +308,7 @@ def test_every_route_refuses_a_stranger_and_every_write_a_viewer(service, data, 
             assert refused == (
                 method != "get"
                 or route in ("/v1/audit", "/v1/api-keys", "/v1/alert-channels", "/v1/alerts")
+                or route.endswith("/rows")
             ), route
     assert answer(service.http.get("/v1/audit")) == before
 
@@ -434,8 +435,10 @@ def test_the_first_start_prints_a_link_that_makes_the_admin_once(service):
     assert "last admin" in answer(service.http.delete(f"/v1/users/{admin['id']}"), 409)["message"]
 
     invited = answer(service.http.post("/v1/users", json={"email": "v@example.com"}), 201)
+    again = answer(service.http.post(f"/v1/users/{invited['id']}/invitation"))
     with httpx.Client(base_url=service.url) as browser:
-        submit(browser, invited["invitation_url"], **login)
+        assert browser.get(invited["invitation_url"]).status_code == 404
+        submit(browser, again["invitation_url"], **login)
         assert "v@example.com</span><small>Viewer" in browser.get("/").text
     with httpx.Client(base_url=service.url) as browser:
         assert submit(browser, "/login", **login).status_code == 302

@@ -27,13 +27,14 @@ def run(request, project, data, duck):
     return lambda *words: project.run(*words, *place)
 
 
-def test_a_connection_is_followed_from_the_shell(run, data):
+def test_a_connection_is_followed_from_the_shell(run, data, duck):
     def printed(*words):
         [found] = json.loads(run(*words, "--json").stdout).values()
         return found
 
     assert [each["status"] for each in printed("status")] == ["not synced"]
     assert "has no sync yet" in run("logs", "shop").stderr
+    assert "Sync it first" in run("rows", "shop", "people").stderr
     assert [tuple(each.values()) for each in printed("tables", "shop")] == [
         ("people", "shop.people", ["id"], {"id": "keep", "email": "hash"}, ""),
         ("tmp", "", [], {"v": "keep"}, ""),
@@ -41,6 +42,10 @@ def test_a_connection_is_followed_from_the_shell(run, data):
     assert re.search(r"people +shop.people +id +id, email \(hash\)", run("tables", "shop").stdout)
 
     run("sync", "shop")
+    [row] = json.loads(run("rows", "shop", "people", "--json").stdout)["rows"]
+    assert (row["id"], len(row["email"])) == ("1", 64)
+    assert re.search(rf"1 +{row['email']}", run("rows", "shop", "people").stdout)
+    assert "It has: people." in run("rows", "shop", "tmp").stderr
     (data / "bad.csv").write_text('v\n"open\n')
     run("sync", "shop")
     failed, first = printed("history", "shop")
@@ -59,9 +64,30 @@ def test_a_connection_is_followed_from_the_shell(run, data):
     run("resume", "shop")
     assert [each["status"] for each in printed("status")] == ["failed"]
     assert "No sync is queued" in run("cancel", "shop").stderr
-    for command in ("status", "history", "logs", "tables", "pause", "resume", "cancel"):
+    for command in (
+        "status",
+        "history",
+        "logs",
+        "tables",
+        "tasks",
+        "upload",
+        "pause",
+        "resume",
+        "cancel",
+    ):
         refused = run(command, "shpo")
         assert (refused.exit_code, "Did you mean `shop`?" in refused.stderr) == (2, True), command
+
+    odd = data / "ü 100%?.csv"
+    odd.write_text("v\n1\n")
+    assert "does not read uploads" in run("upload", "shop", odd).stderr
+    made = run("upload", "sent", odd, data / "tmp.csv", "--destination", "warehouse")
+    assert "headrace resume sent" in made.stderr
+    run("upload", "sent", "--remove", odd.name)
+    assert "has no file" in run("upload", "sent", "--remove", odd.name).stderr
+    assert re.findall(r"(\S+\.csv) +(\d+)", run("upload", "sent").stdout) == [("tmp.csv", "4")]
+    run("resume", "sent"), run("sync", "sent")
+    assert duck.sql("SELECT v FROM sent.tmp") == [(1,)]
 
 
 def test_a_queued_sync_is_cancelled(project, data, duck):
@@ -84,6 +110,10 @@ def test_people_are_invited_again_and_removed(project):
     assert "not an email address" in project.run("people", "invite", "bob").stderr
     project.do("people", "invite", "bob@example.com")
     assert re.search("bob@example.com +editor +invited", project.do("people", "list").stdout)
+    project.do("people", "disable", "bob@example.com")
+    assert "switched off" in project.do("people", "list").stdout
+    project.do("people", "enable", "bob@example.com")
+    assert User.objects.get(email="bob@example.com").is_active
     project.do("people", "remove", "bob@example.com")
     assert list(User.objects.values_list("email", "role")) == [("ada@example.com", "admin")]
     trail = project.do("audit", "--limit", 1).stdout
@@ -97,6 +127,13 @@ def test_one_table_is_read_again(run, data, duck):
     assert "Did you mean `people`?" in run("sync", "shop", "--full", "--table", "peple").stderr
     assert run("sync", "shop", "--full", "--table", "people").exit_code == 0
     assert (duck.values("people", "length(email)"), duck.values("other", "v")) == ([64], [2])
+
+    run("verify", "shop")
+    [[task, status]] = re.findall(r"(\d+) +verify +(\w+)", run("tasks", "shop").stdout)
+    assert (status, "other: different" in run("tasks", "shop", "--task", task).stdout) == (
+        "differs",
+        True,
+    )
 
 
 def test_a_newcomers_slips_get_their_cure(project, duck):

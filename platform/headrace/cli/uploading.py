@@ -25,12 +25,12 @@ def upload(place: "Place", name: str, files: Sequence[Path], destination: str) -
     for file in files:
         sent = place.upload(name, file, destination)
         say(f"Uploaded {sent.file} ({sent.size:,} bytes).")
-    if is_new:
-        say(
-            f"`{name}` is new, and paused so that you can first choose its keys and privacy rules. "
-            f"To start it: headrace resume {name}"
-        )
-    else:
+        if is_new and file is files[0]:  # now, as a later file may be refused
+            say(
+                f"`{name}` is new, and paused so that you can first choose its keys and privacy "
+                f"rules. To start it: headrace resume {name}"
+            )
+    if not is_new:
         say(f"The next sync of `{name}` reads what has changed.")
 
 

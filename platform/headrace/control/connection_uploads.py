@@ -30,6 +30,7 @@ def put(
         )
     entry: edits.Entry = {}
     if destination and not Connection.objects.filter(name=name).exists():
+        edits.destination_named(destination)
         service, folder = _NEW_SERVICE, uploads.new_folder()
         # Paused, so that nothing lands before its privacy rules are chosen.
         entry = {"service": service, "destination": destination, "paused": True}

@@ -32,7 +32,8 @@ def connection_named(name: str) -> Connection:
 def destination_named(name: str) -> Destination:
     if destination := Destination.objects.filter(name=name).first():
         return destination
-    raise NotFound("Destination", f"There is no destination `{name}`.")
+    hint = did_you_mean(name, Destination.objects.values_list("name", flat=True))
+    raise NotFound("Destination", f"There is no destination `{name}`.{hint}")
 
 
 @store.locked()
