@@ -6,6 +6,7 @@ import os
 import re
 from datetime import timedelta
 from html import unescape
+from urllib.parse import unquote
 
 import pytest
 from django import db
@@ -433,3 +434,69 @@ def test_an_admin_downloads_the_configuration(signed_in, project, data, duck):
     project.connect(data, duck).apply()
     downloaded = signed_in("admin").get("/system/headrace.yaml")
     assert downloaded.content.decode() == project.do("export").stdout
+
+
+def test_an_admin_downloads_the_sources_for_dbt(signed_in, project, data, duck):
+    (data / "t.csv").write_text("id\n1\n")
+    project.connect(data, duck).apply()
+    admin = signed_in("admin")
+    assert "Nothing has landed" in answered(admin, admin.get("/system/dbt-sources")).text
+    project.sync()
+    [link] = re.findall(
+        'href="data:[^,]*,([^"]*)', answered(admin, admin.get("/system/dbt-sources")).text
+    )
+    assert unquote(link) == project.do("export", "--dbt-sources").stdout
+
+
+def applying(admin, file, **options):
+    """The page with the file's dry run, and what presses its button."""
+    with file.open("rb") as opened:
+        frame = admin.post("/system/apply", {"file": opened, **options})
+    waiting = str(list(Errand.objects.values_list()))
+    page = frame.text + answered(admin, frame).text
+    assert postgres.PASSWORD not in page + waiting + str(dict(admin.session))
+    form = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', page))
+    return unescape(
+        page
+    ), lambda **more: answered(admin, admin.post("/system/apply", form | more)).text
+
+
+def test_a_file_is_stored_only_as_it_was_shown_and_agreed_to(signed_in, project, source, duck):
+    source.sql("CREATE TABLE t AS SELECT 1 AS id, 'a@example.com' AS email")
+    admin = signed_in("admin")
+    page, _ = applying(admin, project.connect(source, duck, config={"database": "absent"}).file)
+    assert ("a check failed" in page, "Apply these changes" in page) == (True, False)
+
+    page, confirm = applying(admin, project.connect(source, duck).file)
+    assert ("+ connection shop (postgres)" in page, Connection.objects.count()) == (True, 0)
+    assert "It is applied" in confirm()
+    assert set(AuditEvent.objects.values_list("actor", flat=True)) == {"admin@example.com"}
+    project.sync()
+
+    project.connect(source, duck, {"t": {"columns": {"email": "block"}}})
+    page, confirm = applying(admin, project.file, prune="on")
+    assert ("t.email: set to null" in page, "It is applied" in confirm()) == (True, False)
+    project.do("upload", "meanwhile", csv_in(project.folder), "--destination", "warehouse")
+    assert "than was shown" in confirm(clear="on")
+    assert store.load().connections.keys() == {"shop", "meanwhile"}
+    assert "It is applied" in applying(admin, project.file)[1](clear="on")
+    assert store.load().connections["shop"].tables["t"].choice.columns == {"email": "block"}
+
+
+def csv_in(folder):
+    (file := folder / "t.csv").write_text("id\n1\n")
+    return file
+
+
+def test_a_sent_file_is_told_what_the_server_cannot_fill_in(signed_in, project, monkeypatch):
+    monkeypatch.setenv("OF_THE_SERVER", "its own business")
+    project.file.write_text("""destinations:
+  warehouse: {service: duckdb, config: {path: warehouse.duckdb}}
+connections:
+  shop: {service: demo, destination: warehouse, owner: "${OF_THE_SERVER}"}
+  files: {service: files, destination: warehouse, config: {url: "${FOLDER}"}}""")
+    page, _ = applying(signed_in("admin"), project.file)
+    assert "line 2: destinations.warehouse.config.path: This path is relative." in page
+    assert "line 4: connections.shop.owner: <code>${OF_THE_SERVER}</code> is a variable." in page
+    assert page.count("is relative") == 1
+    assert ("headrace apply" in page, "its own business" in page) == (True, False)

@@ -9,7 +9,6 @@ from django.http import FileResponse, HttpResponse
 from headrace.contract import Misconfigured
 from headrace.control import accounts, backups, health, rotation
 from headrace.control import keys as secret_keys
-from headrace.control.export import export
 from headrace.control.models import ApiKey, AuditEvent, Heartbeat, Role, Sync, User
 from headrace.control.refusals import AlreadyExists, NotFound
 from headrace_frontend.forms import InviteForm, KeyForm, UserForm
@@ -105,11 +104,6 @@ def system(request: Request) -> HttpResponse:
         keys=len(secret_keys.present()),
         in_environment=bool(secret_keys.in_environment()),
     )
-
-
-@page(Role.ADMIN, "GET")
-def configuration(request: Request) -> HttpResponse:
-    return HttpResponse(export(), "application/yaml", headers={"Content-Disposition": "attachment"})
 
 
 @page(Role.ADMIN, "POST")

@@ -64,7 +64,7 @@ class Local:
         added_sources.meet(Actor.shell(), service)
 
     @_prints_to_stderr()
-    def apply(self, wanted: Configuration, mistakes: Mistakes, **options: bool) -> ApplyResult:
+    def apply(self, wanted: Configuration, mistakes: Mistakes, **options: Any) -> ApplyResult:
         return apply(wanted, mistakes, Actor.shell(), ApplyOptions(**options))
 
     def as_if_applied(self, wanted: Configuration, mistakes: Mistakes) -> Configuration:

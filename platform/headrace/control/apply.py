@@ -1,10 +1,10 @@
 """Making the stored configuration match a file, without undoing what was changed by other means."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from headrace.contract import HeadraceError
+from headrace.contract import HeadraceError, fingerprint
 from headrace.control import broker, checks, source_logs, store
 from headrace.control.audit import Actor
 from headrace.control.change import Change, flat, nested, require_secrets_again, shown
@@ -12,6 +12,7 @@ from headrace.control.config import Configuration, DestinationConfig
 from headrace.control.jobs import job_for
 from headrace.control.mistakes import Mistakes
 from headrace.control.parsing import Parser
+from headrace.control.refusals import Conflict
 from headrace.engine.choices import Rule
 from headrace.engine.preflight import clearances
 from headrace.results import ApplyResult
@@ -25,6 +26,8 @@ class ApplyOptions:
     overwrite: bool = False
     """Take the file's word for everything that it mentions."""
     clear_landed_values: bool = False
+    agreed: str = ""
+    """If given, the `digest` of the dry run that someone has confirmed. Nothing else is stored."""
 
 
 def apply(
@@ -51,6 +54,11 @@ def apply(
         merge = _Merge(wanted, mistakes, options)  # something may have changed during the checks
         if merge.result.conflicts:
             return merge.result
+        if options.agreed not in ("", digest(replace(merge.result, clearances=result.clearances))):
+            raise Conflict(
+                "The file would now do more, or less, than was shown. Nothing was changed.",
+                "Choose it again, to see the difference as it is now.",
+            )
         merge.change.commit(actor)
         if options.prune:
             store.forget_removed()
@@ -64,6 +72,10 @@ def apply(
         broker.send_to(broker.RECHECK, pinned)
         result.unfinished += [f"`{n}` is left to the queue `{q}` to check." for n, q in pinned]
     return result
+
+
+def digest(result: ApplyResult) -> str:
+    return fingerprint(result.difference, sorted(result.clearances))
 
 
 def as_if_applied(wanted: Configuration, mistakes: Mistakes) -> Configuration:

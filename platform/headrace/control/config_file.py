@@ -25,6 +25,7 @@ _YAML = "tag:yaml.org,2002:"
 class ConfigFile:
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self._path, self._content = path, content
+        self._folder = path.absolute().parent
         self._lines: dict[Place, int] = {}
         self._variables: dict[Place, str] = {}
         self._values = 0
@@ -42,8 +43,7 @@ class ConfigFile:
             raise Misconfigured(f"{self._path} is empty.")
         data = self._plain(root, ())
         self.mistakes.raise_any()
-        folder = self._path.absolute().parent
-        return Parser(self.mistakes, folder, self._variables, meet).configuration(data)
+        return Parser(self.mistakes, self._folder, self._variables, meet).configuration(data)
 
     def _compose(self) -> yaml.Node | None:
         try:
@@ -112,14 +112,17 @@ class ConfigFile:
         def value(found: re.Match[str]) -> str:
             if not (name := found[1]):
                 return "${"
-            if name not in os.environ:
-                hint = did_you_mean(name, os.environ)
-                self.mistakes.add(place, f"The environment variable {name} is not set.{hint}")
             if found[0] == text:
                 self._variables[place] = name
-            return os.environ.get(name, "")
+            return self._value_of(name, place)
 
         return _VARIABLE.sub(value, text)
+
+    def _value_of(self, variable: str, place: Place) -> str:
+        if variable not in os.environ:
+            hint = did_you_mean(variable, os.environ)
+            self.mistakes.add(place, f"The environment variable {variable} is not set.{hint}")
+        return os.environ.get(variable, "")
 
     def _too_much(self) -> Misconfigured:
         return Misconfigured(

@@ -15,6 +15,7 @@ from headrace.control.mistakes import Mistakes
 from headrace.control.models import Connection
 from headrace.control.parsing import Parser
 from headrace.control.schema_choices import SchemaChoices
+from headrace.control.sent_file import SentFile
 from headrace.engine.catalog import CatalogTable, catalog
 from headrace.engine.preview import Preview, preview
 from headrace.engine.sample import Sample, sample
@@ -94,11 +95,18 @@ def clearances(document: object) -> list[str]:
     return applying.cleared_by(store.load(after.connections), after, list(after.connections))
 
 
-def apply(document: object, actor: dict[str, str], options: dict[str, bool]) -> ApplyResult:
+def apply(document: object, actor: dict[str, str], options: dict[str, Any]) -> ApplyResult:
     mistakes = Mistakes("")
     meet = partial(added_sources.meet, Actor(**actor))
     wanted = Parser(mistakes, meet=meet).configuration(document)
     return applying.apply(wanted, mistakes, Actor(**actor), applying.ApplyOptions(**options))
+
+
+def apply_file(name: str, text: str, actor: dict[str, str], options: dict[str, Any]) -> ApplyResult:
+    """`text` is the file's bytes, as Latin-1. Read here, its mistakes are told with their lines."""
+    file = SentFile(name, text.encode("latin-1"))
+    wanted = file.read(partial(added_sources.meet, Actor(**actor)))
+    return applying.apply(wanted, file.mistakes, Actor(**actor), applying.ApplyOptions(**options))
 
 
 def try_channel(name: str) -> None:
@@ -124,6 +132,7 @@ BY_NAME: dict[str, Callable[..., Any]] = {
         sources_for_dbt,
         clearances,
         apply,
+        apply_file,
         try_channel,
         add_channel,
         add_source,
