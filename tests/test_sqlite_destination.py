@@ -49,6 +49,27 @@ def test_views_indexes_and_readers_survive_a_full_sync_and_a_wider_column(source
     ]
 
 
+def test_a_retype_keeps_all_that_a_user_has_added_to_the_table(source, project, lite):
+    source.sql("CREATE TABLE t AS SELECT 1 AS id, 2 AS n_2, 3 AS n")
+    project.connect(source, lite, {"t": {"primary_key": ["id"]}}).sync()
+    for statement in (
+        "ALTER TABLE shop__t ADD kind AS (typeof(n))",
+        "ALTER TABLE shop__t ADD note TEXT COLLATE NOCASE DEFAULT 'a' CHECK (shop__t.note <> '')",
+        "CREATE INDEX by_note ON shop__t (note)",
+        "CREATE TABLE log (id REFERENCES shop__t (id))",
+        "CREATE TRIGGER logs AFTER INSERT ON shop__t BEGIN INSERT INTO log VALUES (new.id); END",
+    ):
+        lite.sql(statement)
+    source.sql("ALTER TABLE t ALTER n TYPE text; INSERT INTO t VALUES (2, 2, 'x')")
+    project.sync()
+    found = "SELECT n_2, n, kind FROM shop__t INDEXED BY by_note WHERE note = 'A' ORDER BY id"
+    assert lite.sql(found) == [(2, "3", "text"), (2, "x", "text")]
+    assert lite.sql("SELECT id FROM log") == [(2,)]
+    assert lite.sql("SELECT `table` FROM pragma_foreign_key_list('log')") == [("shop__t",)]
+    with pytest.raises(sqlite3.IntegrityError):
+        lite.sql("UPDATE shop__t SET note = ''")
+
+
 def test_a_column_under_fivetrans_name_is_retyped(lite):
     service = registry.destination_class("sqlite")
     destination = service(service.settings_class(**lite.config))

@@ -1,5 +1,6 @@
 """How the loader speaks to SQLite."""
 
+import re
 import sqlite3
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -68,23 +69,24 @@ class SQLiteDialect(SQLiteGrammar, CursorDialect):
         """A schema is only the beginning of its tables' names."""
 
     def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
-        """A new table takes the old one's name, indexes and triggers. Views find it by name."""
-        table, name, new = self.table(target), self.literal(name_of(target)), self.quote("#retyped")
-        attached = self.query(
+        """The table is made again by its own statements, which alone have all that a user has
+        added to it. Views find it by name."""
+        table, name, old = self.table(target), self.literal(name_of(target)), self.quote("#old")
+        (creation,), *attached = self.query(
             f"SELECT sql FROM sqlite_schema WHERE tbl_name = {name} COLLATE NOCASE "
-            "AND type IN ('index', 'trigger') AND sql IS NOT NULL"
+            "AND sql IS NOT NULL ORDER BY type <> 'table'"
         )
-        column, definitions, cells = self.stored(column), [], []
-        for _, each, kind, required, default, _ in self.query(f"PRAGMA table_info({name})"):
-            rules = " NOT NULL" * required + (f" DEFAULT ({default})" if default else "")
-            kind = self.type_name(type_) if each == column else kind
-            definitions.append(f"{self.quoted(each)} {kind}{rules}")
-            cells.append(value if each == column else self.quoted(each))
+        # This leaves out generated columns, which take no values.
+        declared = {each: kind for _, each, kind, *_ in self.query(f"PRAGMA table_info({name})")}
+        column = self.stored(column)
+        cells = {self.quoted(each): self.quoted(each) for each in declared}
+        cells[self.quoted(column)] = value
         for statement in (
-            f"CREATE TABLE {new} ({', '.join(definitions)})",
-            f"INSERT INTO {new} SELECT {', '.join(cells)} FROM {table}",
-            f"DROP TABLE {table}",
-            f"ALTER TABLE {new} RENAME TO {table}",
+            f"ALTER TABLE {table} RENAME TO {old}",
+            _retyped(creation, column, declared[column], self.type_name(type_)),
+            f"INSERT INTO {table} ({', '.join(cells)}) "
+            f"SELECT {', '.join(cells.values())} FROM {old}",
+            f"DROP TABLE {old}",
             *(statement for (statement,) in attached),
         ):
             self.execute(statement)
@@ -115,6 +117,16 @@ class SQLiteDialect(SQLiteGrammar, CursorDialect):
 
     def _column_names(self, table: str) -> list[str]:
         return [name for _, name, *_ in self.query(f"PRAGMA table_info({self.literal(table)})")]
+
+
+def _retyped(creation: str, column: str, old: str, new: str) -> str:
+    name = rf"""[(,](?:\s|--.*\n)*[`"\[]?{re.escape(column)}\b[`"\]]?"""
+    if not (found := re.search(rf"({name})\s*{re.escape(old)}", creation, re.IGNORECASE)):
+        raise FixSettings(
+            f"Column `{column}` has to change type, and its definition cannot be made out.",
+            "Move its table away, to have it read again.",
+        )
+    return f"{creation[: found.end(1)]} {new} {creation[found.end() :].lstrip()}"
 
 
 def _index_name(table: str, columns: Sequence[str]) -> str:
