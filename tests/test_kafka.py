@@ -526,6 +526,15 @@ def test_the_registrys_check(cluster, certificate, closed_port):
             assert said in failed_check(cluster, **config | change)
 
 
+def test_the_registrys_login_goes_to_no_proxy(cluster, registry, monkeypatch):
+    cluster.send("t", "")
+    with rig.registry() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        failed = failed_check(cluster, **registry.config())
+    assert (proxy.asked, registry.asked, failed) == ([], ["/subjects"], None)
+
+
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
 def test_logging_in_over_tls(mechanism, certificate, project, duck):
     with rig.broker(certificate[1]) as broker:

@@ -2,21 +2,23 @@
 
 import io
 import json
-import ssl
+from contextlib import closing
 from typing import Any
 from urllib.parse import quote
 
-import certifi
 import httpx
 
-from headrace.contract import FixSettings, HeadraceError, TryAgain, documents
+from headrace.contract import FixData, FixSettings, HeadraceError, TryAgain, documents
 from headrace.contract.records import Record, plain
-from headrace.contract.servers.network import refuse_link_local
 from headrace_connectors import avro
 from headrace_connectors.kafka.decoding import FRAME_BYTES, VALUE, Records
 from headrace_connectors.kafka.settings import KafkaSettings
+from headrace_connectors.web import tls
+from headrace_connectors.web.oauth import basic
+from headrace_connectors.web.wire import body_of, send
 
 _SECONDS = 20
+_MOST_MEGABYTES = 64
 _NO_SUCH_SCHEMA = 40403
 _REMEMBERED = 1_000
 _BYTES = "bytes"
@@ -24,18 +26,11 @@ _BYTES = "bytes"
 
 class Registry:
     def __init__(self, settings: KafkaSettings) -> None:
-        refuse_link_local(settings.schema_registry_url, "`schema_registry_url`")
-        trust = ssl.create_default_context(
-            cafile=None if settings.tls_ca else certifi.where(), cadata=settings.tls_ca or None
-        )
+        self._url = settings.schema_registry_url
+        trust = tls.context(settings.tls_ca, None, verifies=settings.verify_cert)
+        self._transport = httpx.HTTPTransport(verify=trust)
         login = settings.schema_registry_user, settings.schema_registry_password.get_secret_value()
-        self._client = httpx.Client(
-            base_url=settings.schema_registry_url,
-            auth=login if any(login) else None,
-            verify=trust if settings.verify_cert else False,
-            follow_redirects=False,
-            timeout=_SECONDS,
-        )
+        self._headers = {"Authorization": f"Basic {basic(*login)}"} if any(login) else {}
         self._schemas: dict[bytes, Any] = {}
 
     def check(self) -> None:
@@ -47,7 +42,7 @@ class Registry:
         return list(map(self._record, contents))
 
     def close(self) -> None:
-        self._client.close()
+        self._transport.close()
 
     def _record(self, content: bytes) -> Record | None:
         if len(frame := content[:FRAME_BYTES]) < FRAME_BYTES or frame[0]:
@@ -103,8 +98,13 @@ class Registry:
         return json.loads(entry["schema"], object_hook=_for_reading)
 
     def _get(self, path: str) -> Any:
+        """Not by `web.client`, which follows redirects and takes any certificate of loopback."""
+        request = httpx.Request("GET", f"{self._url}/{path}", headers=self._headers)
         try:
-            answer = self._client.get(path)
+            with closing(send(self._transport, request, _SECONDS, "schema_registry_url")) as answer:
+                content = body_of(answer, _MOST_MEGABYTES)
+        except FixData:
+            raise _not_a_registry(answer.status_code) from None
         except httpx.HTTPError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise FixSettings(
@@ -126,7 +126,7 @@ class Registry:
         if answer.is_server_error or answer.status_code == 429:
             raise TryAgain(f"The schema registry answered {answer.status_code}.", "Try again.")
         try:
-            body = answer.json()
+            body = json.loads(content)
             if answer.is_success:
                 return body
             if body["error_code"] == _NO_SUCH_SCHEMA:

@@ -19,41 +19,15 @@ _HEADERS = {"User-Agent": "Headrace", "Accept": "*/*", "Accept-Encoding": "gzip"
 
 
 class Wire:
-    """Uses httpx's transports and not its client, which would log URLs and keep cookies."""
+    """A transport for each server, with the trust that the settings give it."""
 
     def __init__(self, settings: WebSettings) -> None:
         self._settings = settings
         self._transports: dict[str, httpx.HTTPTransport] = {}
 
     def send(self, request: httpx.Request, seconds: float) -> httpx.Response:
-        """The reply's body is still to be read. `seconds` is how long the server may be silent."""
-        url, transport = request.url, self._transport(request.url)
-        host = url.raw_host.decode()
-        headers = httpx.Headers(_HEADERS)
-        headers.update(request.headers)
-        timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()
-        setting = "token_url" if url == self._settings.token_url else "url"
-        *firsts, last = network.resolve(host, setting)
-
-        def send_to(address: object) -> httpx.Response:
-            direct = httpx.Request(
-                request.method,
-                url.copy_with(host=str(address)),
-                headers=headers,
-                content=request.content,
-                extensions={"sni_hostname": host, "timeout": timeout},
-            )
-            response = transport.handle_request(direct)
-            response.request = request
-            return response
-
-        for address in firsts:
-            try:
-                return send_to(address)
-            except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-                if _tls_fault(error):
-                    raise
-        return send_to(last)
+        setting = "token_url" if request.url == self._settings.token_url else "url"
+        return send(self._transport(request.url), request, seconds, setting)
 
     def close(self) -> None:
         while self._transports:
@@ -82,6 +56,41 @@ class Wire:
             context.load_verify_locations(tls.PUBLIC_AUTHORITIES)
         self._transports[place] = httpx.HTTPTransport(verify=context)
         return self._transports[place]
+
+
+def send(
+    transport: httpx.HTTPTransport, request: httpx.Request, seconds: float, setting: str
+) -> httpx.Response:
+    """Not by httpx's client, which would log URLs, keep cookies and take the machine's proxy.
+
+    The reply's body is still to be read. `seconds` is how long the server may be silent, and
+    `setting` is the one that names it.
+    """
+    url, host = request.url, request.url.raw_host.decode()
+    headers = httpx.Headers(_HEADERS)
+    headers.update(request.headers)
+    timeout = httpx.Timeout(seconds, connect=_CONNECT_SECONDS).as_dict()
+    *firsts, last = network.resolve(host, setting)
+
+    def send_to(address: object) -> httpx.Response:
+        direct = httpx.Request(
+            request.method,
+            url.copy_with(host=str(address)),
+            headers=headers,
+            content=request.content,
+            extensions={"sni_hostname": host, "timeout": timeout},
+        )
+        response = transport.handle_request(direct)
+        response.request = request
+        return response
+
+    for address in firsts:
+        try:
+            return send_to(address)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            if _tls_fault(error):
+                raise
+    return send_to(last)
 
 
 def body_of(response: httpx.Response, most_megabytes: int) -> bytes:
