@@ -1,5 +1,6 @@
 """Stripe, against localstripe. A stand-in has what that lacks: old events, prices and disputes."""
 
+import json
 import sys
 import time
 from pathlib import Path
@@ -43,6 +44,8 @@ def test_localstripe_lands_and_its_events_bring_edits_and_deletes(stripe, projec
     stripe.post(f"customers/{customers[0]}/sources", source=stripe.post("tokens", card=card))
     product = {"name": "Tea"}
     plan = stripe.post("plans", amount=500, currency="eur", interval="month", product=product)
+    for amount in range(1, 12):
+        stripe.post("invoiceitems", customer=customers[0], amount=amount, currency="eur")
     stripe.post("subscriptions", customer=customers[0], items=[{"plan": plan}])
     stripe.post("refunds", charge=stripe.http.get("charges").json()["data"][0]["id"])
     stripe.post("coupons", id="a b/c", duration="once", percent_off=5)
@@ -51,6 +54,8 @@ def test_localstripe_lands_and_its_events_bring_edits_and_deletes(stripe, projec
     assert duck.values("customers", "id") == sorted(customers)
     for table in ("subscriptions", "invoices", "charges", "refunds", "products", "coupons"):
         assert len(duck.values(table, "id")) == 1, table
+    lines = json.loads(*duck.values("invoices", "lines"))
+    assert sorted(line["amount"] for line in lines["data"]) == [*range(1, 12), 500]
 
     stripe.post(f"customers/{customers[1]}", email="new@example.com")
     stripe.http.delete(f"customers/{customers[2]}")
@@ -95,6 +100,11 @@ class StandIn(Api):
         records = [r for r in records if r.get("created", 0) >= int(query.get("created[gte]", 0))]
         if kind == "prices":
             records = [r for r in records if r["active"] == (query.get("active") != "false")]
+        if kind == "subscription_items":
+            if query.keys() - {"subscription", "limit", "starting_after"}:
+                return Answer({}, 400)
+            if not (records := [r for r in records if r["subscription"] == query["subscription"]]):
+                return Answer({}, 404)
         if after := query.get("starting_after"):
             records = records[[record["id"] for record in records].index(after) + 1 :]
         return Answer({"data": records[:15], "has_more": len(records) > 15})
@@ -152,6 +162,28 @@ def test_expired_events_stay_and_inactive_prices_land(driver, project, duck):
     driver.lists["events"] = []
     assert project.sync().counts("events") == (0, 0, 0)
     assert duck.rows("prices", "id, active") == [("p1", True), ("p2", False)]
+
+
+def test_a_list_within_a_record_lands_whole(driver, project, duck):
+    def subscribe(count):
+        items = [{"id": f"si{n}", "subscription": "s1"} for n in range(count)]
+        url = "/v1/subscription_items?subscription=s1"
+        listed = {"object": "list", "data": items[:10], "has_more": count > 10, "url": url}
+        record = {"id": "s1", "object": "subscription", "items": listed}
+        driver.lists |= {"subscriptions": [record], "subscription_items": items}
+        event = {"id": f"e{count}", "created": driver.clock + count, "data": {"object": record}}
+        driver.lists["events"].insert(0, event)
+        return listed | {"data": items, "has_more": False}
+
+    project.connect(driver, duck, {"subscriptions": {}})
+    for count in (16, 31):  # by the listing, and then by an event
+        whole = subscribe(count)
+        project.sync()
+        assert json.loads(*duck.values("subscriptions", "items")) == whole
+    subscribe(32)
+    driver.lists["subscription_items"] = []
+    assert "went while a list in it" in project.attempt().error
+    assert json.loads(*duck.values("subscriptions", "items")) == whole
 
 
 def test_disputes_and_balance_transactions_land(driver, project, duck):

@@ -22,6 +22,7 @@ from headrace.contract import (
     fingerprint,
 )
 from headrace.contract.patterns import is_pattern
+from headrace.contract.records import Record
 from headrace_connectors.rest.coherence import require_coherent
 from headrace_connectors.rest.settings import Resource, RestSettings
 from headrace_connectors.rest.table import TableOfRecords
@@ -40,6 +41,10 @@ class Rest(Source):
         """An entry with no `path` is a table too, so that it can say what it lacks."""
         named = {name: entry for name, entry in self.tables.items() if not is_pattern(name)}
         return self.settings, named
+
+    def completed(self, record: Record) -> Record:
+        """For a service that gives only the beginning of some of a record's fields."""
+        return record
 
     def check(self) -> Iterator[Check]:
         steps: dict[str, Callable[[], object]] = {}
@@ -77,7 +82,7 @@ class Rest(Source):
     def _api(self) -> Api:
         settings, entries = self.declaration()
         resources = {name: entry.with_defaults(settings) for name, entry in entries.items()}
-        return Api(Client(settings, self.vault), settings.url, resources)
+        return Api(Client(settings, self.vault), settings.url, resources, self.completed)
 
     def _table(self, name: str) -> Table:
         try:

@@ -1,10 +1,8 @@
 """One table's sync: a full listing when one is due, and otherwise only what has changed."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
-
-import pyarrow as pa
 
 from headrace.contract import (
     Checkpoint,
@@ -18,7 +16,7 @@ from headrace.contract import (
     documents,
 )
 from headrace.contract.records import Record
-from headrace_connectors.records import in_batches
+from headrace_connectors.records import Sized, in_batches
 from headrace_connectors.rest.cursor import Cursor
 from headrace_connectors.rest.paging import digest
 from headrace_connectors.rest.replies import ABSENT, at
@@ -64,7 +62,7 @@ class TableOfRecords:
         )
         walk.known = self._state.get("outline")
         for page in walk:
-            yield from (Rows(self._table, b) for b in _batches(page.records, page.record_bytes))
+            yield from self._rows((record, page.record_bytes) for record in page.records)
         if resource.deletes:
             yield Complete(self._table)
         state = {"listed_at": began, "outline": walk.outline} | (cursor.saved() if cursor else {})
@@ -77,8 +75,7 @@ class TableOfRecords:
             if page.records:
                 marks.append(digest(page.records))
                 if marks != before[: len(marks)]:
-                    batches = _batches(page.records, page.record_bytes)
-                    yield from (Rows(self._table, batch) for batch in batches)
+                    yield from self._rows((record, page.record_bytes) for record in page.records)
         if marks != before or self._state | cursor.saved() != self._state:
             state = cursor.saved() | {"sent": marks[:_REMEMBERED_PAGES]}
             yield Checkpoint(self._table, self._state | state, done=True)
@@ -94,16 +91,16 @@ class TableOfRecords:
                     changed[documents.text_of(value)] = value
         gone = []
 
-        def fetched() -> Iterator[tuple[Record, int]]:
+        def fetched() -> Iterator[Sized]:
             for value in changed.values():
                 if record := self._api.record(resource, self._key[0], value):
                     yield record, len(documents.dumps(record))
                 else:
-                    gone.append({self._key[0]: value})
+                    gone.append(({self._key[0]: value}, 0))
 
-        yield from (Rows(self._table, batch) for batch in in_batches(fetched()))
+        yield from self._rows(fetched())
         if resource.deletes:
-            yield from (Missing(self._table, batch) for batch in _batches(gone, 0))
+            yield from (Missing(self._table, batch) for batch in in_batches(gone))
         if changed or self._state | cursor.saved() != self._state:
             yield Checkpoint(self._table, self._state | cursor.saved(), done=True)
 
@@ -111,9 +108,13 @@ class TableOfRecords:
         feed, key = self._api.resources[self._resource.changes], [self._resource.changed_key]
         return (page.records for page in Walk(self._api, feed, key, cursor=cursor, only_new=True))
 
+    def _rows(self, records: Iterable[Sized]) -> Iterator[Rows]:
+        def completed() -> Iterator[Sized]:
+            for record, size in records:
+                whole = self._api.completed(record)
+                yield whole, size if whole is record else len(documents.dumps(whole))
 
-def _batches(records: list[Record], record_bytes: int) -> Iterator[pa.RecordBatch]:
-    return in_batches((record, record_bytes) for record in records)
+        return (Rows(self._table, batch) for batch in in_batches(completed()))
 
 
 def _text_at(record: Record, path: str) -> str | None:

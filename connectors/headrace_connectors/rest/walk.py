@@ -26,6 +26,7 @@ class Api:
     client: Client
     url: str
     resources: Mapping[str, Resource]
+    completed: Callable[[Record], Record]
 
     def url_of(self, path: str, params: Mapping[str, str]) -> httpx.URL:
         """Joined as text after a slash, so that no path can lead to another origin."""

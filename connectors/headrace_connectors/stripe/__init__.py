@@ -5,8 +5,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from headrace.contract import Settings, Shown
+from headrace.contract import Settings, Shown, TryAgain
+from headrace.contract.records import Record
 from headrace_connectors.rest.declared import Declared
+from headrace_connectors.rest.paging import Listing
+from headrace_connectors.rest.settings import Resource
+from headrace_connectors.web.client import Refused
 from headrace_connectors.web.settings import SecureUrl, Token
 
 _WITHIN_RETENTION_HOURS = 28 * 24
@@ -37,3 +41,24 @@ class StripeSettings(Settings):
 class Stripe(Declared):
     settings_class = StripeSettings
     file = Path(__file__).with_name("api.yaml")
+
+    def completed(self, record: Record) -> Record:
+        """A list in a record, such as an invoice's `lines`, is only its first page."""
+        for name, value in record.items():
+            if isinstance(value, dict) and value.get("has_more") is True:
+                record = record | {
+                    name: value | {"data": self._all(value["url"]), "has_more": False}
+                }
+        return record
+
+    def _all(self, path: str) -> list[Record]:
+        settings, _ = self.declaration()
+        api, paged = self._api, Resource().with_defaults(settings)
+        try:
+            pages = Listing(api.client, paged, api.url_of(path, paged.params), {}, bool)
+            return [record for page in pages for record in page.records]
+        except Refused as refused:
+            if refused.status == 404:
+                cause = "A record went while a list in it was being read."
+                raise TryAgain(cause, "Sync again.", detail=refused.detail) from None
+            raise
