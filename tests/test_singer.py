@@ -248,6 +248,60 @@ def test_secrets_reach_the_tap_and_nothing_else(tap, project, duck, monkeypatch)
     assert not re.search("s3cret|a bookmark", written)
 
 
+RENEWING = """#!{python} -IS
+import json, os, pathlib, sys
+file = pathlib.Path(sys.argv[sys.argv.index("--config") + 1])
+config = json.loads(file.read_text())
+issued = pathlib.Path(config["script"]).with_name("issued")
+if config["login"]["refresh_token"] != issued.read_text():
+    sys.exit("invalid_grant")
+config["login"]["refresh_token"] = f"renewed-{{os.getpid()}}"
+issued.write_text(config["login"]["refresh_token"])
+file.write_text(json.dumps(config | {{"start_date": config["start_date"] + " moved"}}))
+print("now", issued.read_text(), file=sys.stderr, flush=True)
+if issued.with_name("down").exists():
+    sys.exit(1)
+os.execv("{tap}", ["tap", *sys.argv[1:]])
+"""
+
+
+@pytest.fixture
+def renewing(tap, classic):
+    """The same tap, which at every run first spends its refresh token and writes back the next."""
+    installed = json.loads(next(classic.folder.glob("*/receipt.json")).read_text())
+    (folder := registry.shelf.folder(CLASSIC)).unlink()
+    (program := folder.resolve() / "1/tap").parent.mkdir(parents=True)
+    program.write_text(RENEWING.format(python=sys.executable, tap=installed["executable"]))
+    program.chmod(0o700)
+    program.with_name("receipt.json").write_text(
+        json.dumps(installed | {"executable": str(program)})
+    )
+    return tap
+
+
+def test_a_token_that_the_tap_writes_back_is_kept(renewing, project, duck):
+    def attempt(token, start_date, client_secret="one"):
+        login = {"refresh_token": token, "client_secret": client_secret}
+        config = {"login": login, "start_date": start_date}
+        return project.connect(renewing, duck, config=config).attempt()
+
+    issued, down = (renewing.folder / name for name in ("issued", "down"))
+    renewing.plays(stream(record(1)))
+    issued.write_text("first")
+    assert attempt("first", "2024").counts("items") == (1, 0, 0)
+    assert renewing.runs()[-1]["config"]["start_date"] == "2024 moved"  # by that run alone
+
+    down.touch()
+    assert "now ******" in project.attempt().error
+    down.unlink()
+    assert attempt("first", "2025", "two").exit_code == 0
+    assert renewing.runs()[-1]["config"]["login"]["client_secret"] == "two"
+    assert b"renewed-" not in project.home_bytes()
+
+    issued.write_text("second")
+    assert attempt("second", "2025").exit_code == 0
+
+
 def test_a_silent_tap_is_ended_with_its_sync(tap, project, duck):
     failed = project.connect(tap.plays(stream({"hang": 1})), duck, timeout=1).attempt()
     assert "has not answered" in failed.error

@@ -23,8 +23,9 @@ from headrace.contract import (
 from headrace.contract.added import Added, AddedSource
 from headrace_connectors.singer.catalog import Catalog
 from headrace_connectors.singer.installing import Installed, install
-from headrace_connectors.singer.programs import Exited, Programs
+from headrace_connectors.singer.programs import Exited, File, Programs
 from headrace_connectors.singer.reading import Reading
+from headrace_connectors.singer.renewals import Renewals
 from headrace_connectors.singer.settings import configuration, schema_of, secret_parts
 
 
@@ -69,12 +70,12 @@ class Singer(AddedSource):
         ending.end()
 
     def _discovered(self) -> Catalog:
-        programs, files = self._programs, {"--config": self._configuration()}
-        tap = self._installed(programs)
+        programs, renewals = self._programs, self._renewals()
+        tap, files = self._installed(programs), {"--config": renewals.file()}
         try:
             self._catalog = Catalog(programs.output(tap.executable, "--discover", files=files))
         except Exited as exited:
-            raise self._failure(exited) from None
+            raise self._failure(exited, renewals) from None
         return self._catalog
 
     def _read(
@@ -83,10 +84,11 @@ class Singer(AddedSource):
         reading, tap = Reading(catalog, selection, state), self._installed(self._programs)
         # An older tap may take both, and look at either.
         options = [option for option in ("--catalog", "--properties") if option in tap.options]
-        files = {"--config": self._configuration()}
-        files |= dict.fromkeys(options, catalog.selecting(selection))
+        renewals = self._renewals()
+        files = {"--config": renewals.file()}
+        files |= dict.fromkeys(options, File(catalog.selecting(selection)))
         if reading.began.tap and "--state" in tap.options:
-            files["--state"] = reading.began.tap
+            files["--state"] = File(reading.began.tap)
         try:
             with closing(self._programs.run([tap.executable], files)) as output:
                 for lines in output:
@@ -97,21 +99,24 @@ class Singer(AddedSource):
                     yield from reading.take(lines or ())
         except Exited as exited:
             yield from reading.flush()
-            raise self._failure(exited) from None
+            raise self._failure(exited, renewals) from None
         yield from reading.finish()
 
     def _configuration(self) -> str:
         return documents.dumps(configuration(self.settings, self.added.schema))
 
+    def _renewals(self) -> Renewals:
+        return Renewals(self.vault, self.added.title, documents.loads(self._configuration()))
+
     def _installed(self, programs: Programs) -> Installed:
         requirement = self.added.service.removeprefix("singer:")
         return install(requirement, self.folder, programs, self.added.version)
 
-    def _failure(self, exited: Exited) -> TryAgain:
+    def _failure(self, exited: Exited, renewals: Renewals) -> TryAgain:
         return TryAgain(
             f"The tap {exited.how}.",
             "Check its settings, and the service that it reads.",
-            detail=exited.last_words(secret_parts(self.settings)),
+            detail=exited.last_words(secret_parts(self.settings) | renewals.secrets),
         )
 
 

@@ -6,9 +6,10 @@ import selectors
 import signal
 import subprocess
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from headrace.contract import FixSettings, TryAgain
 from headrace_connectors.masking import masked
@@ -31,6 +32,12 @@ class Exited(Exception):
         return "\n".join(list(lines)[-5:])[-_SHOWN_CHARACTERS:]  # a traceback's frames are indented
 
 
+class File(NamedTuple):
+    content: str
+    rewritten: Callable[[str], object] | None = None
+    """Is given the new content, if the program writes to it."""
+
+
 class Programs:
     """Those that one source has started."""
 
@@ -39,23 +46,34 @@ class Programs:
         self._lock = threading.Lock()
         self._ended = False
 
-    def output(self, *command: str | Path, files: Mapping[str, str] = {}, also: str = "") -> str:
+    def output(self, *command: str | Path, files: Mapping[str, File] = {}, also: str = "") -> str:
         lines = (line for lines in self.run(command, files, also) for line in lines or ())
         return b"\n".join(lines).decode(errors="replace")
 
     def run(
-        self, command: Sequence[str | Path], files: Mapping[str, str], also: str = ""
+        self, command: Sequence[str | Path], files: Mapping[str, File], also: str = ""
     ) -> Generator[list[bytes] | None]:
         """Yields the new lines of its stdout whenever it shows life, and None while it is silent.
         Raises `Exited` if it fails.
 
-        `files` has options, each with the content of the file that it names. `also` is a pattern
-        for more variables to hand down.
+        `files` has options, each with the file that it names. `also` is a pattern for more
+        variables to hand down.
         """
         inherited = re.compile(f"{_INHERITED}|{also}")
         environment = {name: text for name, text in os.environ.items() if inherited.fullmatch(name)}
         with ExitStack() as stack:
-            opened = {option: stack.enter_context(_in_memory(t)) for option, t in files.items()}
+            opened = {o: stack.enter_context(_in_memory(f.content)) for o, f in files.items()}
+            seen = {option: file.content for option, file in files.items()}
+
+            def look_at_files() -> None:
+                for option, fd in opened.items():
+                    if keep := files[option].rewritten:
+                        now = os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace")
+                        if now != seen[option]:
+                            keep(now)
+                            seen[option] = now
+
+            stack.callback(look_at_files)  # however it has ended
             with self._group() as group:
                 process = subprocess.Popen(
                     [*command, *(w for o, fd in opened.items() for w in (o, f"/dev/fd/{fd}"))],
@@ -68,7 +86,9 @@ class Programs:
                 )
                 stack.enter_context(process)
                 stack.callback(process.kill)  # it may have left the group
-                yield from _lines(process)
+                for lines in _lines(process):
+                    look_at_files()  # at once, since we may be killed
+                    yield lines
 
     def end(self) -> None:
         """From any thread."""

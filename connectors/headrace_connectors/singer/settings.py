@@ -18,7 +18,7 @@ _AS_JSON = {
 # Every tap of the Meltano SDK has these. They reshape or divert what discovery promised.
 _OF_THE_SDK = re.compile("stream_map|faker_config|flattening_|batch_config")
 # Many a tap does not mark its secrets.
-_SECRET = re.compile(
+SECRET = re.compile(
     r"(?i)token|secret|passw|passphrase|pwd|credential|cookie|authorization|headers|dsn"
     r"|connection_?string|(alchemy|database|connection)_ur[il]"
     r"|(?<!primary_)(?<!replication_)(?<!partition_)keys?$"
@@ -49,14 +49,14 @@ def configuration(settings: DeclaredSettings, schema: Schema) -> dict[str, Any]:
 
 def secret_parts(settings: DeclaredSettings) -> set[str]:
     """A tap may quote one part of a secret that is JSON, which the engine knows only whole."""
-    return {part for secret in settings.secrets().values() for part in _texts(_structured(secret))}
+    return set(texts_in(list(map(_structured, settings.secrets().values()))))
 
 
 def _marked(schema: Any, name: str = "") -> Any:
     if not isinstance(schema, dict):
         return schema
     schema = dict(schema)
-    if _SECRET.search(name) and not re.search("boolean|integer|number", str(schema.get("type"))):
+    if SECRET.search(name) and not re.search("boolean|integer|number", str(schema.get("type"))):
         schema["secret"] = True
     if "properties" in schema:
         schema["properties"] = {n: _marked(s, n) for n, s in schema["properties"].items()}
@@ -75,9 +75,9 @@ def _structured(text: str) -> Any:
     return text
 
 
-def _texts(value: object) -> Iterator[str]:
+def texts_in(value: object) -> Iterator[str]:
     if isinstance(value, Mapping | list):
         for inner in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(inner)
+            yield from texts_in(inner)
     elif not isinstance(value, bool | None):
         yield str(value)
