@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 from headrace.contract import (
     Check,
     Context,
-    Failed,
-    HeadraceError,
     Message,
     Misconfigured,
     Selection,
@@ -22,6 +20,7 @@ from headrace_connectors.google_sheets.columns import ROW
 from headrace_connectors.google_sheets.layout import FIELDS, Chosen, Layout
 from headrace_connectors.google_sheets.reading import TableRead
 from headrace_connectors.google_sheets.settings import SheetsSettings
+from headrace_connectors.tables import one_by_one
 
 if TYPE_CHECKING:
     from headrace_connectors.google_sheets.api import SheetsApi
@@ -61,21 +60,15 @@ class GoogleSheets(Source):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        chosen = self._chosen()
-        for selection in selections:
-            table = selection.table.id
-            try:
-                read = TableRead(self._api, selection, chosen[table], self._layout)
-                for message in read.messages(states.get(table, {}), context.stays):
-                    yield message
-                    if not context.wants(table):
-                        break
-            except HeadraceError as error:
-                yield Failed(table, error)
+        return one_by_one(self._read, selections, states, context)
 
     def close(self) -> None:
         if "_api" in vars(self):
             self._api.close()
+
+    def _read(self, selection: Selection, state: State, context: Context) -> Iterator[Message]:
+        chosen = self._chosen()[selection.table.id]
+        return TableRead(self._api, selection, chosen, self._layout).messages(state, context.stays)
 
     def _open(self) -> None:
         self._layout = Layout(self._api.get(FIELDS))

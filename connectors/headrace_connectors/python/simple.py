@@ -15,7 +15,6 @@ from headrace.contract import (
     Checkpoint,
     Complete,
     Context,
-    Failed,
     FixData,
     HeadraceError,
     Message,
@@ -30,6 +29,7 @@ from headrace.contract import (
 )
 from headrace.contract.records import plain
 from headrace_connectors.records import Sized, in_batches
+from headrace_connectors.tables import one_by_one
 
 _BATCH_ROWS = 32_768
 
@@ -59,20 +59,19 @@ class SimpleSource(Source):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        for table in (selection.table.id for selection in selections):
-            try:
-                for batch in _batches(self._items(table, context)):
-                    yield Rows(table, batch)
-                    if not context.wants(table):
-                        break
-                else:
-                    yield Complete(table)
-                    yield Checkpoint(table, {}, done=True)
-            except HeadraceError as error:
-                yield Failed(table, error)
-            except (TypeError, pa.ArrowException) as error:
-                cure = "Give each column values of one type, and lists in place of sets."
-                yield Failed(table, FixData("A value cannot be stored.", cure, detail=str(error)))
+        return one_by_one(self._read_table, selections, states, context)
+
+    def _read_table(
+        self, selection: Selection, state: State, context: Context
+    ) -> Iterator[Message]:
+        table = selection.table.id
+        try:
+            yield from (Rows(table, batch) for batch in _batches(self._items(table, context)))
+        except (TypeError, pa.ArrowException) as error:
+            cure = "Give each column values of one type, and lists in place of sets."
+            raise FixData("A value cannot be stored.", cure, detail=str(error)) from None
+        yield Complete(table)
+        yield Checkpoint(table, {}, done=True)
 
     def _read_one(self, table: str) -> None:
         next(self._items(table), None)

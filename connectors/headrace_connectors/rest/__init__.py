@@ -9,7 +9,6 @@ from typing import ClassVar
 from headrace.contract import (
     Check,
     Context,
-    Failed,
     HeadraceError,
     Message,
     Selection,
@@ -27,6 +26,7 @@ from headrace_connectors.rest.coherence import require_coherent
 from headrace_connectors.rest.settings import Resource, RestSettings
 from headrace_connectors.rest.table import TableOfRecords
 from headrace_connectors.rest.walk import Api, Walk
+from headrace_connectors.tables import one_by_one
 from headrace_connectors.web.client import Client
 
 _SHOWN_CHARACTERS = 20_000
@@ -61,18 +61,7 @@ class Rest(Source):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        client = self._api.client
-        for selection in selections:
-            table, self.first_reply = selection.table.id, ""
-            client.alive = partial(_go_on, context, table)
-            try:
-                require_coherent(selection.table.name, self._api.resources)
-                state = states.get(table, {})
-                yield from TableOfRecords(self._api, selection, state, self._hear).read()
-            except HeadraceError as error:
-                yield Failed(table, error)
-            finally:
-                client.alive = None
+        return one_by_one(self._read, selections, states, context)
 
     def close(self) -> None:
         if api := vars(self).pop("_api", None):
@@ -91,6 +80,15 @@ class Rest(Source):
             return Table(name, sparse=True, unreadable=error)
         facts = [r.model_dump(exclude={"list_all_hours"}, exclude_defaults=True) for r in used]
         return Table(name, sparse=True, fingerprint=fingerprint(self._api.url, facts))
+
+    def _read(self, selection: Selection, state: State, context: Context) -> Iterator[Message]:
+        client, self.first_reply = self._api.client, ""
+        require_coherent(selection.table.name, self._api.resources)
+        client.alive = partial(_go_on, context, selection.table.id)
+        try:
+            yield from TableOfRecords(self._api, selection, state, self._hear).read()
+        finally:
+            client.alive = None
 
     def _read_a_page(self, name: str) -> None:
         resource, *_ = require_coherent(name, self._api.resources)

@@ -10,8 +10,6 @@ from typing import Any
 from headrace.contract import (
     Check,
     Context,
-    Failed,
-    HeadraceError,
     Message,
     Selection,
     State,
@@ -27,6 +25,7 @@ from headrace_connectors.singer.programs import Exited, File, Programs
 from headrace_connectors.singer.reading import Reading
 from headrace_connectors.singer.renewals import Renewals
 from headrace_connectors.singer.settings import configuration, schema_of, secret_parts
+from headrace_connectors.tables import one_by_one
 
 
 class Singer(AddedSource):
@@ -57,13 +56,8 @@ class Singer(AddedSource):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        catalog = self._catalog or self._discovered()
-        for selection in selections:
-            if context.wants(table := selection.table.id):
-                try:
-                    yield from self._read(catalog, selection, states.get(table, {}), context)
-                except HeadraceError as error:
-                    yield Failed(table, error)
+        read = partial(self._read, self._catalog or self._discovered())
+        return one_by_one(read, selections, states, context)
 
     def close(self) -> None:
         ending, self._programs = self._programs, Programs()

@@ -16,7 +16,6 @@ from headrace.contract import (
     Checkpoint,
     Context,
     Events,
-    Failed,
     HeadraceError,
     Message,
     Selection,
@@ -28,6 +27,7 @@ from headrace.contract import (
 )
 from headrace.contract.events import FRAME, MOST_BYTES, Delivery, EventSource, Posted, Refused
 from headrace.contract.records import column
+from headrace_connectors.tables import one_by_one
 from headrace_connectors.webhooks import frames, proof
 from headrace_connectors.webhooks.bodies import Event, events_in
 from headrace_connectors.webhooks.settings import TABLE_NAME, WebhookSettings, curl_line
@@ -102,15 +102,7 @@ class Webhooks(EventSource):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        for selection in selections:
-            table = selection.table.id
-            try:
-                for message in self._read(selection, states.get(table)):
-                    yield message
-                    if not context.wants(table):
-                        break
-            except HeadraceError as error:
-                yield Failed(table, error)
+        return one_by_one(self._read, selections, states, context)
 
     def committed(self, table: str, state: State) -> None:
         self.inbox.release(table, state["mark"])
@@ -154,11 +146,11 @@ class Webhooks(EventSource):
             note("", event)
         return {path: str(column(found)[0] or "") for path, found in values.items()} | declared
 
-    def _read(self, selection: Selection, state: State | None) -> Iterator[Message]:
+    def _read(self, selection: Selection, state: State, context: Context) -> Iterator[Message]:
         table, mark = selection.table.id, state["mark"] if state else ""
         self.inbox.release(table, mark)  # the last sync may have died between committing and this
         gathered = Gathered(table, selection.key, self.packs)
-        unsaved, failure = state is None, None
+        unsaved, failure = not state, None
         try:
             for parcel in self.inbox.parcels(table):
                 for content in parcel.contents:
