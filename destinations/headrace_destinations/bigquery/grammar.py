@@ -65,8 +65,12 @@ class BigQueryGrammar(Grammar):
             return f"FORMAT('%.{type_.scale}f', {value})"
         return self.canonical(value, type_)
 
-    def cast(self, value: str, type_: Type) -> str:
-        return self._reading(value, type_, safely=False)
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        if type_.kind is Kind.BINARY:
+            return f"{'SAFE.' * leniently}FROM_HEX(SUBSTR({text}, 3))"
+        if type_.kind is Kind.DATE:  # it refuses a time of day, even midnight
+            text = f"SUBSTR({text}, 1, 10)"
+        return f"{'SAFE_' * leniently}CAST({text} AS {self.type_name(type_).partition('(')[0]})"
 
     def try_cast(self, value: str, type_: Type) -> str:
         if type_.kind is Kind.JSON:
@@ -76,8 +80,8 @@ class BigQueryGrammar(Grammar):
             fits = f"^-?0*[0-9]{{0,{type_.whole_digits}}}(?:[.][0-9]{{0,{type_.scale}}}0*)?$"
             value = f"REGEXP_EXTRACT({value}, '{fits}')"
         if type_.kind is Kind.FLOAT:  # a cast can give -0, but no column can hold it
-            return f"({self._reading(value, type_, safely=True)} + 0)"
-        return self._reading(value, type_, safely=True)
+            return f"({super().try_cast(value, type_)} + 0)"
+        return super().try_cast(value, type_)
 
     def same_or_both_null(self, one: str, other: str) -> str:
         """An outer join or a correlated subquery needs an `=`."""
@@ -96,13 +100,6 @@ class BigQueryGrammar(Grammar):
     def deleting(self, table: str, where: str, source: str = "") -> str:
         joined = f"EXISTS (SELECT 1 FROM {source} s WHERE {where})"
         return super().deleting(table, joined if source else where)
-
-    def _reading(self, text: str, type_: Type, *, safely: bool) -> str:
-        if type_.kind is Kind.BINARY:
-            return f"{'SAFE.' * safely}FROM_HEX(SUBSTR({text}, 3))"
-        if type_.kind is Kind.DATE:  # it refuses a time of day, even midnight
-            text = f"SUBSTR({text}, 1, 10)"
-        return f"{'SAFE_' * safely}CAST({text} AS {self.type_name(type_).partition('(')[0]})"
 
 
 def qualified(values: Mapping[str, str]) -> dict[str, str]:

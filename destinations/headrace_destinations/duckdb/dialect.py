@@ -103,12 +103,11 @@ class DuckDBDialect(Dialect):
                 return f"({months}) || ' months ' || {days} || ' days ' || {clock}"
         return text
 
-    def cast(self, value: str, type_: Type) -> str:
-        binary = type_.kind is Kind.BINARY
-        return f"unhex(substr({value}, 3))" if binary else super().cast(value, type_)
-
-    def try_cast(self, value: str, type_: Type) -> str:
-        return f"TRY({self.cast(value, type_)})"
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        read = super().reading(text, type_, leniently=leniently)
+        if type_.kind is Kind.BINARY:
+            read = f"unhex(substr({text}, 3))"
+        return f"TRY({read})" if leniently else read
 
     def update(self, table: str, values: Mapping[str, str], source: str, matched: str) -> None:
         """An UPDATE keeps its changes in memory, and then rewrites every column that it touched."""

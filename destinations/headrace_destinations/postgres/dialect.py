@@ -88,9 +88,6 @@ class PostgresDialect(CursorDialect):
                 return interval_text(value)
         return f"CAST({value} AS text)"
 
-    def try_cast(self, value: str, type_: Type) -> str:
-        return self.cast(value, type_)
-
     def finds_none(self, sql: str) -> bool:
         self.execute("SAVEPOINT probe")
         try:

@@ -63,13 +63,8 @@ class SnowflakeGrammar(Grammar):
                 return f"TO_JSON({value})"
         return text
 
-    def cast(self, value: str, type_: Type) -> str:
-        return self._reading(value, type_, "")
-
-    def try_cast(self, value: str, type_: Type) -> str:
-        return self._reading(value, type_, "TRY_")
-
-    def _reading(self, text: str, type_: Type, lenient: str) -> str:
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        lenient = "TRY_" * leniently
         if type_.kind is Kind.JSON:
             return f"{lenient}PARSE_JSON({text})"
         if type_.kind is Kind.BINARY:

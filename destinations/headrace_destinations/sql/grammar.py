@@ -35,13 +35,17 @@ class Grammar(ABC):
     def canonical(self, value: str, type_: Type) -> str:
         """The canonical text of `value`."""
 
-    @abstractmethod
-    def try_cast(self, value: str, type_: Type) -> str:
-        """Like `cast`, but null where it fails, if the warehouse has such a thing."""
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        """What `cast` and `try_cast` are made of."""
+        return f"CAST({text} AS {self.type_name(type_)})"
 
     def cast(self, value: str, type_: Type) -> str:
         """Reads canonical text as `type_`, and raises where it cannot."""
-        return f"CAST({value} AS {self.type_name(type_)})"
+        return self.reading(value, type_, leniently=False)
+
+    def try_cast(self, value: str, type_: Type) -> str:
+        """Like `cast`, but null where it fails, if the warehouse has such a thing."""
+        return self.reading(value, type_, leniently=True)
 
     def shown(self, value: str, type_: Type) -> str:
         """The warehouse's own text for `value`, in which a decimal has all its places."""

@@ -70,15 +70,21 @@ class SqlServerGrammar(Grammar):
         is_decimal = type_.kind is Kind.DECIMAL
         return f"CAST({value} AS {TEXT})" if is_decimal else self.canonical(value, type_)
 
-    def cast(self, value: str, type_: Type) -> str:
-        return self._reading(value, type_, "")
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        lenient = "TRY_" * leniently
+        if type_.kind is Kind.BINARY:
+            return f"{lenient}CONVERT(VARBINARY(MAX), STUFF({text}, 1, 2, N'0x'), 1)"
+        if type_.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+            text = f"REPLACE({text}, N'+00', N'')"  # it needs minutes; with no zone, it is UTC
+        name = self.type_name(type_)
+        return text if name == TEXT else f"{lenient}CAST({text} AS {name})"
 
     def try_cast(self, value: str, type_: Type) -> str:
         if type_.kind is Kind.JSON:  # ISJSON takes only an object or an array
             return f"CASE WHEN ISJSON(N'[' + {value} + N']') = 1 THEN {value} END"
         if "MAX" not in self.type_name(type_):  # long text makes even TRY_CAST raise
             value = f"CAST({value} AS NVARCHAR(100))"
-        return self._reading(value, type_, "TRY_")
+        return super().try_cast(value, type_)
 
     def is_true(self, boolean: str) -> str:
         return f"{boolean} = 1"
@@ -121,14 +127,6 @@ class SqlServerGrammar(Grammar):
 
     def adding(self, table: str, column: str, type_: Type) -> str:
         return f"ALTER TABLE {table} ADD {self.column(column, type_)}"
-
-    def _reading(self, text: str, type_: Type, lenient: str) -> str:
-        if type_.kind is Kind.BINARY:
-            return f"{lenient}CONVERT(VARBINARY(MAX), STUFF({text}, 1, 2, N'0x'), 1)"
-        if type_.kind in (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
-            text = f"REPLACE({text}, N'+00', N'')"  # it needs minutes; with no zone, it is UTC
-        name = self.type_name(type_)
-        return text if name == TEXT else f"{lenient}CAST({text} AS {name})"
 
 
 def _formatted(value: str, pattern: str) -> str:

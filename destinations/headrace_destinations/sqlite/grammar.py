@@ -34,11 +34,8 @@ class SQLiteGrammar(Grammar):
     def canonical(self, value: str, type_: Type) -> str:
         return f"headrace_canonical({value}, '{type_}')"
 
-    def cast(self, value: str, type_: Type) -> str:
-        return f"headrace_cast({value}, '{type_}')"
-
-    def try_cast(self, value: str, type_: Type) -> str:
-        return f"headrace_try_cast({value}, '{type_}')"
+    def reading(self, text: str, type_: Type, *, leniently: bool) -> str:
+        return f"headrace_{'try_cast' if leniently else 'cast'}({text}, '{type_}')"
 
     def shown(self, value: str, type_: Type) -> str:
         return value if type_.kind is Kind.DECIMAL else self.canonical(value, type_)
