@@ -93,9 +93,6 @@ class BigQueryDialect(BigQueryGrammar, DeferringDialect):
         unused = f" WHEN MATCHED AND FALSE THEN UPDATE SET {key[0]} = s.{key[0]}"
         return self.execute(merge_unless_there(table, row, key) + unused)
 
-    def scratch_statement(self, name: str, definition: str) -> str:
-        return f"CREATE TABLE {name} {definition}"
-
     def table_names(self, schema: str) -> set[str]:
         return self._api.tables(dataset_of(schema))
 

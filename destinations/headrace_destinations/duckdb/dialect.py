@@ -23,6 +23,7 @@ class DuckDBDialect(Dialect):
         Kind.TEXT: "VARCHAR",
         Kind.BINARY: "BLOB",
     }
+    within = f"{DATABASE}."
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
@@ -80,12 +81,6 @@ class DuckDBDialect(Dialect):
 
     def types(self, target: Target) -> list[Row]:
         return standard_types(self, target)
-
-    def create_schema(self, schema: str) -> None:
-        self.execute(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{self.quote(schema)}")
-
-    def table(self, target: Target) -> str:
-        return f"{DATABASE}.{super().table(target)}"
 
     def canonical(self, value: str, type_: Type) -> str:
         text = f"CAST({value} AS VARCHAR)"

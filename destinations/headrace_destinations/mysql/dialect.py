@@ -17,7 +17,6 @@ from headrace_destinations.mysql.grammar import MySQLGrammar
 from headrace_destinations.mysql.inserts import value_lists
 from headrace_destinations.sql.deferring import DeferringDialect
 from headrace_destinations.sql.dialect import KEY_INDEX, Merge, Row, insert_unless_there
-from headrace_destinations.sql.grammar import with_options
 
 PRIVILEGES = "SELECT, INSERT, UPDATE, DELETE, CREATE, ALTER, DROP"
 _SERVERS_OWN = ("information_schema", "mysql", "performance_schema", "sys")
@@ -32,6 +31,8 @@ _SESSION = (
 
 
 class MySQLDialect(MySQLGrammar, DeferringDialect):
+    """A temporary table would not do for scratch: MySQL cannot join one with itself."""
+
     joins_by_hash = False
 
     def __init__(self, link: Link, scratch_schema: str = BOOKKEEPING_SCHEMA) -> None:
@@ -98,10 +99,6 @@ class MySQLDialect(MySQLGrammar, DeferringDialect):
 
     def insert_once(self, table: str, row: Mapping[str, str], key: Sequence[str]) -> int:
         return self.execute(insert_unless_there(table, row, key))
-
-    def scratch_statement(self, name: str, definition: str) -> str:
-        """Not a temporary table, which MySQL cannot join with itself."""
-        return f"CREATE TABLE {name} {with_options(definition, self.table_options)}"
 
     def columns(self, schemas: Collection[str]) -> list[Row]:
         return [

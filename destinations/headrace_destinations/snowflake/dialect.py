@@ -1,6 +1,6 @@
 """How the loader speaks to Snowflake."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from headrace.contract.servers.snowflake import STATEMENT_SECONDS, literal, tran
 from headrace.contract.types import BOOLEAN, FLOAT, INTEGER, TEXT
 from headrace_destinations.snowflake.grammar import LOWER, UPPER, SnowflakeGrammar
 from headrace_destinations.sql.deferring import DeferringDialect
-from headrace_destinations.sql.dialect import Row, merge_unless_there, standard_types
+from headrace_destinations.sql.dialect import Row, standard_types
 from headrace_destinations.sql.grammar import with_options
 from headrace_destinations.sql.parquet import parquet_files
 
@@ -32,7 +32,7 @@ class SnowflakeDialect(SnowflakeGrammar, DeferringDialect):
         """`database` is quoted."""
         super().__init__(scratch_schema)
         self._cursor = opened.cursor()
-        self._database = database
+        self.within = f"{database}."
 
     def run(self, sql: str) -> list[Row]:
         with translated_errors():
@@ -68,9 +68,6 @@ class SnowflakeDialect(SnowflakeGrammar, DeferringDialect):
             with suppress(HeadraceError):
                 self.define(f"DROP TABLE {raw}")  # and its stage with it
 
-    def insert_once(self, table: str, row: Mapping[str, str], key: Sequence[str]) -> int:
-        return self.execute(merge_unless_there(table, row, key))
-
     def scratch_statement(self, name: str, definition: str) -> str:
         options = f"DATA_RETENTION_TIME_IN_DAYS = 0{self.table_options}"
         return f"CREATE TRANSIENT TABLE {name} {with_options(definition, options)}"
@@ -78,23 +75,14 @@ class SnowflakeDialect(SnowflakeGrammar, DeferringDialect):
     def columns(self, schemas: Collection[str]) -> list[Row]:
         named = ", ".join(literal(schema.translate(UPPER)) for schema in sorted(schemas))
         rows = self.run(
-            f"SELECT table_schema, table_name, column_name FROM {self._database}."
+            f"SELECT table_schema, table_name, column_name FROM {self.within}"
             f"information_schema.columns WHERE table_schema IN ({named})"
         )
         ours = (row for row in rows if row[1] == row[1].translate(UPPER))
         return [tuple(name.translate(LOWER) for name in row) for row in ours]
 
-    def schema(self, schema: str) -> str:
-        return f"{self._database}.{self.quote(schema)}"
-
     def types(self, target: Target) -> list[Row]:
-        return standard_types(self, target, f"{self._database}.")
-
-    def create_schema(self, schema: str) -> None:
-        self.define(f"CREATE SCHEMA IF NOT EXISTS {self.schema(schema)}")
-
-    def table(self, target: Target) -> str:
-        return f"{self._database}.{super().table(target)}"
+        return standard_types(self, target, self.within)
 
 
 def _travelling_type(storage: pa.DataType) -> Type:

@@ -10,14 +10,14 @@ import re
 import secrets
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from headrace.contract import FixData, FixSettings, HeadraceError, Type, fingerprint, types
 from headrace.contract.destination import BOOKKEEPING_SCHEMA, Target
-from headrace_destinations.sql.dialect import Dialect, Merge, Row
-from headrace_destinations.sql.grammar import ALWAYS
+from headrace_destinations.sql.dialect import Dialect, Merge, Row, merge_unless_there
+from headrace_destinations.sql.grammar import ALWAYS, with_options
 
 JOURNAL = Target(BOOKKEEPING_SCHEMA, "alterations")
 _ADDS = r"^CREATE| ADD COLUMN .[^#]"
@@ -53,9 +53,6 @@ class DeferringDialect(Dialect):
     def run(self, sql: str) -> list[Row]:
         """At once. Of a statement that writes rows, the one row has the counts."""
 
-    @abstractmethod
-    def scratch_statement(self, name: str, definition: str) -> str: ...
-
     def query(self, sql: str) -> list[Row]:
         if any(table in sql for table, _ in self._changes):
             self.begin()
@@ -69,6 +66,9 @@ class DeferringDialect(Dialect):
 
     def merge(self, merge: Merge) -> None:
         self.change(merge.table, merge.statement)
+
+    def insert_once(self, table: str, row: Mapping[str, str], key: Sequence[str]) -> int:
+        return self.execute(merge_unless_there(table, row, key))
 
     def fence(self, table: str, values: Mapping[str, str], where: str) -> None:
         """Last of all: it locks a table that every connection writes to."""
@@ -94,6 +94,9 @@ class DeferringDialect(Dialect):
         self.define(self.scratch_statement(name, definition))
         return name
 
+    def scratch_statement(self, name: str, definition: str) -> str:
+        return f"CREATE TABLE {name} {with_options(definition, self.table_options)}"
+
     def scratch_target(self) -> Target:
         return Target(self._scratch_schema, self._scratch_prefix + secrets.token_hex(6))
 
@@ -108,8 +111,7 @@ class DeferringDialect(Dialect):
     def create(self, target: Target, definitions: str) -> None:
         self._dropped.discard(target)  # emptied, it is as good as new
         if not self.exists(target):
-            table = f"{self.table(target)} ({definitions}){self.table_options}"
-            self.define(f"CREATE TABLE IF NOT EXISTS {table}")
+            super().create(target, definitions)
             self._tables[target.schema].add(target.table)
 
     def drop(self, target: Target) -> None:

@@ -81,9 +81,9 @@ class Dialect(Grammar):
     @abstractmethod
     def exists(self, target: Target) -> bool: ...
 
-    @abstractmethod
     def create_schema(self, schema: str) -> None:
         """Unless it exists."""
+        self.define(f"CREATE SCHEMA IF NOT EXISTS {self.schema(schema)}")
 
     def types(self, target: Target) -> list[Row]:
         """Each column's name, type name, precision, scale and length, for adopting its table."""
@@ -105,6 +105,10 @@ class Dialect(Grammar):
         """Write to a table that outlasts the transaction, where the count is of no interest."""
         self.execute(sql)
 
+    def define(self, sql: str) -> None:
+        """Make or drop something, at once."""
+        self.execute(sql)
+
     def alter(self, target: Target, sql: str, *, makes: str = "") -> None:
         """Change a table's columns. `makes` is a column that exists once that has been done."""
         self.execute(sql)
@@ -118,7 +122,7 @@ class Dialect(Grammar):
     def create(self, target: Target, definitions: str) -> None:
         """A table of Headrace's own, unless it exists."""
         table = f"{self.table(target)} ({definitions}){self.table_options}"
-        self.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+        self.define(f"CREATE TABLE IF NOT EXISTS {table}")
 
     def drop(self, target: Target) -> None:
         self.execute(f"DROP TABLE IF EXISTS {self.table(target)}")

@@ -15,6 +15,8 @@ class Grammar(ABC):
     """Every method gives SQL, and none runs any."""
 
     type_names: ClassVar[Mapping[Kind, str]]
+    within = ""
+    """What comes before a schema's name, such as its database and a dot."""
     table_options = ""
     """What follows the columns in a CREATE TABLE."""
     key_options: ClassVar = ""
@@ -66,8 +68,11 @@ class Grammar(ABC):
     def literal(self, text: str) -> str:
         return "'{}'".format(text.replace("'", "''"))
 
+    def schema(self, name: str) -> str:
+        return self.within + self.quoted(name)
+
     def table(self, target: Target) -> str:
-        return ".".join(map(self.quoted, target))
+        return f"{self.schema(target.schema)}.{self.quoted(target.table)}"
 
     def type_name(self, type_: Type) -> str:
         name = self.type_names[type_.kind]
@@ -136,7 +141,8 @@ class Grammar(ABC):
 
 def with_options(definition: str, options: str) -> str:
     """A table's options follow its columns, but come before its query."""
-    return f"{options} {definition}" if definition.startswith("AS") else f"{definition} {options}"
+    parts = (options, definition) if definition.startswith("AS") else (definition, options)
+    return " ".join(filter(None, parts))
 
 
 def assignments(values: Mapping[str, str], prefix: str = "") -> str:
