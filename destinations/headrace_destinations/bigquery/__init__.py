@@ -1,15 +1,15 @@
 """BigQuery as a destination. Each schema is a dataset."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from headrace.contract import Check, FixSettings, Kind, checked, require_installed
-from headrace.contract.destination import BOOKKEEPING_SCHEMA, Capabilities, Destination
+from headrace.contract.destination import Capabilities, Destination
 from headrace.contract.servers.bigquery import BigQueryProject
 from headrace_destinations.bigquery.api import Api
 from headrace_destinations.bigquery.dialect import BigQueryDialect
 from headrace_destinations.sql.deferred import DeferredWarehouse, rehearse_staging
+from headrace_destinations.sql.warehouse import rehearsal_schema
 
 require_installed("google.cloud.bigquery")
 
@@ -38,7 +38,7 @@ class BigQuery(Destination):
             yield DeferredWarehouse(BigQueryDialect(Api(client)), like_fivetran=self.like_fivetran)
 
     def _rehearse(self) -> None:
-        dataset = f"{BOOKKEEPING_SCHEMA}_check_{time.time_ns()}"
+        dataset = rehearsal_schema()
         with closing(self.settings.connect()) as client:
             api = Api(client, patient=False)
             try:

@@ -1,15 +1,15 @@
 """A MySQL or MariaDB server as a destination. Each schema is a database of its own."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
 from headrace.contract import Check, FixData, Kind, checked
-from headrace.contract.destination import BOOKKEEPING_SCHEMA, Capabilities, Destination, Target
+from headrace.contract.destination import Capabilities, Destination, Target
 from headrace.contract.servers.mysql import MySQLServer
 from headrace_destinations.mysql.dialect import MySQLDialect
 from headrace_destinations.mysql.existing import MySQLExisting
 from headrace_destinations.sql.deferred import DeferredWarehouse, rehearse_staging
+from headrace_destinations.sql.warehouse import rehearsal_schema
 
 
 class MySQL(Destination):
@@ -55,7 +55,7 @@ class MySQL(Destination):
                     sql.run(statement)
 
     def _rehearse(self) -> None:
-        schema = f"{BOOKKEEPING_SCHEMA}_check_{time.time_ns()}"
+        schema = rehearsal_schema()
         with closing(self.settings.connect()) as link:
             sql = MySQLDialect(link, schema)
             sql.create_schema(schema)

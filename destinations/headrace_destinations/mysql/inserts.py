@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from headrace.contract import Kind, Type, as_text
 from headrace.contract.values import concat
-from headrace_destinations.sql.cells import plain
+from headrace_destinations.sql.cells import escaped, plain
 
 _STATEMENT_BYTES = 512 << 10
 _ESCAPES = {"\\": "\\\\", "'": "''", "\0": "\\0"}
@@ -41,6 +41,4 @@ def _literals(values: pa.Array, type_: Type) -> pa.Array:
             return concat("X'", pc.utf8_slice_codeunits(text, 2), "'").fill_null("NULL")
         case Kind.TIMESTAMPTZ:
             text = pc.replace_substring(text, "+00", "")
-    for character, escaped in _ESCAPES.items():
-        text = pc.replace_substring(text, character, escaped)
-    return concat("'", text, "'").fill_null("NULL")
+    return concat("'", escaped(text, _ESCAPES), "'").fill_null("NULL")

@@ -13,8 +13,9 @@ from headrace.contract import FixData, Kind, Type, as_text
 from headrace.contract.destination import DELETED, Target
 from headrace.contract.overlap import read_ahead
 from headrace.contract.servers.postgres import interval_text, translated_errors
-from headrace.contract.values import concat, may_contain
+from headrace.contract.values import concat
 from headrace_destinations.postgres.views import views_set_aside
+from headrace_destinations.sql.cells import escaped
 from headrace_destinations.sql.dialect import KEY_INDEX, CursorDialect, Row, standard_types
 
 _ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"}
@@ -136,9 +137,5 @@ def _as_lines(batch: pa.RecordBatch) -> pa.Buffer:
 def _spelled(values: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         return values.cast(pa.timestamp("us")).cast(pa.string())  # the session is in UTC
-    text = as_text(values)
-    if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
-        for special, escaped in _ESCAPES.items():
-            if may_contain(text, special.encode()):
-                text = pc.replace_substring(text, special, escaped)
-    return text
+    is_free = pa.types.is_string(values.type) or pa.types.is_binary(values.type)
+    return escaped(as_text(values), _ESCAPES) if is_free else as_text(values)

@@ -1,6 +1,5 @@
 """Snowflake as a destination."""
 
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -9,6 +8,7 @@ from headrace.contract.destination import Capabilities, Destination
 from headrace.contract.servers.snowflake import SnowflakeAccount, identifier
 from headrace_destinations.snowflake.dialect import SnowflakeDialect
 from headrace_destinations.sql.deferred import DeferredWarehouse, rehearse_staging
+from headrace_destinations.sql.warehouse import rehearsal_schema
 
 _RESERVED = "constraint current_date current_time current_timestamp current_user localtime"
 
@@ -46,7 +46,7 @@ class Snowflake(Destination):
             )
 
     def _rehearse(self) -> None:
-        schema, database = f"_headrace_check_{time.time_ns()}", identifier(self.settings.database)
+        schema, database = rehearsal_schema(), identifier(self.settings.database)
         with closing(self.settings.connect()) as opened:
             sql = SnowflakeDialect(opened, database, schema)
             try:

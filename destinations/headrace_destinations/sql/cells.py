@@ -1,10 +1,13 @@
 """Values as a warehouse can take them when it is not to be trusted with reading text."""
 
+from collections.abc import Mapping
+
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.contract import FixData, Kind, Type, as_text, canonical, types
 from headrace.contract.parsing import instants, without_exponents
-from headrace.contract.values import matches
+from headrace.contract.values import matches, may_contain
 
 _NATIVE = {Kind.BOOLEAN: pa.bool_(), Kind.INTEGER: pa.int64(), Kind.FLOAT: pa.float64()}
 
@@ -39,3 +42,11 @@ def plain(values: pa.Array, type_: Type) -> pa.Array:
     except pa.ArrowInvalid as error:
         raise FixData(f"A value is not of the type {type_}.", detail=str(error)) from None
     return as_text(values)
+
+
+def escaped(text: pa.Array, escapes: Mapping[str, str]) -> pa.Array:
+    """The escapes are made in their order."""
+    for special, spelling in escapes.items():
+        if may_contain(text, special.encode()):
+            text = pc.replace_substring(text, special, spelling)
+    return text

@@ -92,6 +92,10 @@ class Dialect(Grammar):
     def loosen(self, target: Target) -> None:
         """For a warehouse in which an adopted table's constraints would stand in the way."""
 
+    def count(self, rows: str) -> int:
+        """`rows` is what follows FROM."""
+        return int(self.query(f"SELECT count(*) FROM {rows}")[0][0])
+
     def finds_none(self, sql: str) -> bool:
         """Whether `sql` gives no row, and no `try_cast` in it raised."""
         return not self.query(sql)

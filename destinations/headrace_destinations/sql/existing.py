@@ -68,12 +68,12 @@ class SqlExisting(ABC):
         missing: pa.RecordBatchReader | None,
     ) -> Difference:
         self.terms, self._written = terms, rows.schema.names
-        keys, staged = self._listed(terms.keys), self._stage("#staged", rows, types)
+        keys, staged = self.sql.listed(terms.keys), self._stage("#staged", rows, types)
         repeats = f"SELECT {keys} FROM {staged} GROUP BY {keys} HAVING count(*) > 1"
         if repeated := self.sql.query(self.sql.first(1, repeats)):
             raise RepeatedKey(repeated[0])
 
-        is_new = f"{self._listed(terms.keys[:1], 't')} IS NULL"
+        is_new = f"{self.sql.listed(terms.keys[:1], 't')} IS NULL"
         pairs = {self._exact("t", name): self._exact("s", name) for name in terms.updated}
         differs = self.sql.any_differ(pairs) if pairs else NEVER
         self._changes = self.temporary(
@@ -88,23 +88,23 @@ class SqlExisting(ABC):
             spellings = {self._exact("t", key): self._exact("s", key) for key in terms.keys}
             otherwise = self.sql.any_differ(spellings)
             blurred = any(
-                self._count(f"{each} WHERE {otherwise}")
+                self.sql.count(f"{each} WHERE {otherwise}")
                 for each in (suspects, self._joined(staged))
             )
         self._gone = self.temporary(
             "#gone",
-            f"""SELECT DISTINCT {self._listed(terms.keys, "t")} FROM {suspects}
+            f"""SELECT DISTINCT {self.sql.listed(terms.keys, "t")} FROM {suspects}
             WHERE {self._is_live}
                 AND NOT EXISTS (SELECT 1 FROM {staged} s WHERE {self._same_key})""",
         )
-        new = self._count(f"{self._changes} s WHERE {self._is_new}")
+        new = self.sql.count(f"{self._changes} s WHERE {self._is_new}")
         self._found = Difference(
-            new, self._count(self._changes) - new, self._count(self._gone), blurred
+            new, self.sql.count(self._changes) - new, self.sql.count(self._gone), blurred
         )
         return self._found
 
     def count_live(self) -> int:
-        return self._count(f"{self.name} t WHERE {self._is_live}")
+        return self.sql.count(f"{self.name} t WHERE {self._is_live}")
 
     def apply(self, *, insert: bool, delete: bool, digested: bool) -> int:
         """Deletions come last, so that no cascade takes a row that is about to refer to another.
@@ -121,7 +121,7 @@ class SqlExisting(ABC):
             for step in reversed(steps):
                 step()
             there = f"EXISTS (SELECT 1 FROM {self.name} t WHERE {self._same_key})"
-            if self._count(f"{self._changes} s WHERE NOT {self._is_new} AND NOT {there}"):
+            if self.sql.count(f"{self._changes} s WHERE NOT {self._is_new} AND NOT {there}"):
                 raise
         return digested and self._digest_of_the_touched() - before
 
@@ -156,7 +156,7 @@ class SqlExisting(ABC):
 
     def _stage(self, name: str, rows: pa.RecordBatchReader, types: Mapping[str, Type]) -> str:
         schema = rows.schema
-        shape = f"SELECT {self._listed(schema.names)} FROM {self.name} LIMIT 0"
+        shape = f"SELECT {self.sql.listed(schema.names)} FROM {self.name} LIMIT 0"
         spelled = ([self.spelled(name, batch[name]) for name in schema.names] for batch in rows)
         batches = (pa.record_batch(arrays, schema=schema) for arrays in spelled)
         rows = pa.RecordBatchReader.from_batches(schema, batches)
@@ -165,14 +165,14 @@ class SqlExisting(ABC):
         return table
 
     def _digest_of_the_touched(self) -> int:
-        keys = self._listed(self.terms.keys)
+        keys = self.sql.listed(self.terms.keys)
         touched = (f"(SELECT DISTINCT {keys} FROM {each})" for each in (self._changes, self._gone))
         return sum(self._digest_of(self._joined(each)) for each in touched)
 
     def _digest_of(self, rows: str) -> int:
         terms = self.terms
         names = [*terms.keys, *terms.updated, *([terms.mark.column] if terms.mark else [])]
-        cells = ", ".join(self.digested(self._listed([name], "t")) for name in names)
+        cells = ", ".join(self.digested(self.sql.listed([name], "t")) for name in names)
         return int(
             self.sql.query(f"SELECT sum({self.row_digest.format(cells)}) FROM {rows}")[0][0] or 0
         )
@@ -192,7 +192,7 @@ class SqlExisting(ABC):
     def _is_marked(self) -> str:
         if not (mark := self.terms.mark):
             return NEVER
-        there = f"{(column := self._listed([mark.column], 't'))} IS NOT NULL"
+        there = f"{(column := self.sql.listed([mark.column], 't'))} IS NOT NULL"
         return there if mark.value == NOW else f"{there} AND {column} = {self._literal(mark.value)}"
 
     @property
@@ -213,14 +213,8 @@ class SqlExisting(ABC):
         return self.sql.now if value == NOW else self.sql.literal(value)
 
     def _exact(self, alias: str, column: str) -> str:
-        value, type_ = self._listed([column], alias), self.columns[column].type
+        value, type_ = self.sql.listed([column], alias), self.columns[column].type
         return self.exact(value) if type_ is None or type_.kind is Kind.TEXT else value
-
-    def _count(self, rows: str) -> int:
-        return int(self.sql.query(f"SELECT count(*) FROM {rows}")[0][0])
-
-    def _listed(self, columns: Iterable[str], alias: str = "") -> str:
-        return ", ".join(f"{alias}{alias and '.'}{self.sql.quote(name)}" for name in columns)
 
 
 def described(

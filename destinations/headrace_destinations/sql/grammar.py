@@ -56,8 +56,9 @@ class Grammar(ABC):
     def quote(self, name: str) -> str:
         return self.quoted(self.stored(name))
 
-    def listed(self, columns: Iterable[str]) -> str:
-        return ", ".join(map(self.quote, columns))
+    def listed(self, columns: Iterable[str], alias: str = "") -> str:
+        prefix = f"{alias}." if alias else ""
+        return ", ".join(prefix + self.quote(column) for column in columns)
 
     def stored(self, name: str) -> str:
         return self.system_names.get(name, name)
@@ -80,6 +81,9 @@ class Grammar(ABC):
 
     def column(self, name: str, type_: Type) -> str:
         return f"{self.quote(name)} {self.type_name(type_)}"
+
+    def instant(self, text: str) -> str:
+        return self.cast(self.literal(text), types.TIMESTAMPTZ)
 
     def is_true(self, boolean: str) -> str:
         """A value as a condition."""

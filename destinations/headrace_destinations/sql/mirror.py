@@ -125,10 +125,6 @@ def rebuild(
         query = f"SELECT r.*, row_number() OVER ({window}) AS {nth} FROM {rows} r WHERE {condition}"
         return table.joinable(query, [NTH, *columns])
 
-    paired = [
-        sql.same_or_both_null(table.exact("t", old), table.exact("s", new))
-        for old, new in bridge.items()
-    ]
     values = [
         f"CASE WHEN s.{nth} IS NULL THEN t.{name} ELSE s.{name} END AS {name}"
         if column in staged.columns
@@ -138,7 +134,7 @@ def rebuild(
     in_scope = table.in_scope("t", scope)
     before = ranked(table.name, bridge.keys(), table.live("r"))
     after = ranked(staged.name, bridge.values(), ALWAYS)
-    on = " AND ".join([*paired, f"t.{nth} = s.{nth}"])
+    on = " AND ".join([*table.paired(bridge), f"t.{nth} = s.{nth}"])
     select = f"""SELECT {", ".join(values)}, t.{table.synced_at},
         CASE WHEN t.{nth} IS NULL THEN 'new'
             WHEN s.{nth} IS NULL THEN CASE WHEN {in_scope} THEN 'gone' ELSE 'same' END

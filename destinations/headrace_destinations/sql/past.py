@@ -5,14 +5,13 @@ time `UNTIL` which it stood. So the table as of any moment is its older rows, an
 stood then.
 """
 
-from headrace.contract import types
 from headrace.contract.destination import DELETED, Stream
 from headrace_destinations.sql.table import UNTIL, SqlTable
 
 
 def restore(table: SqlTable, moment: str) -> tuple[int, int]:
     """Returns how many rows were taken out, and how many put back."""
-    sql, at = table.sql, _instant(table, moment)
+    sql, at = table.sql, table.sql.instant(moment)
     table.keep_images()
     images, since = sql.table(table.images), f"t.{table.synced_at} >= {at}"
     stood = f"{images} t WHERE t.{table.synced_at} < {at} AND t.{sql.quote(UNTIL)} >= {at}"
@@ -31,13 +30,13 @@ def restore(table: SqlTable, moment: str) -> tuple[int, int]:
 
 def prune(table: SqlTable, before: str) -> None:
     if (sql := table.sql).exists(table.images):
-        images, ended = sql.table(table.images), f"t.{sql.quote(UNTIL)} < {_instant(table, before)}"
+        images, ended = sql.table(table.images), f"t.{sql.quote(UNTIL)} < {sql.instant(before)}"
         sql.change(images, sql.deleting(images, ended))
 
 
 def purge(table: SqlTable, before: str) -> int:
     """Of the keys that were deleted before that moment, and have not come back."""
-    key, at = table.listed(table.shape.key, "t"), _instant(table, before)
+    key, at = table.listed(table.shape.key, "t"), table.sql.instant(before)
     long_gone = f"{table.is_deleted('t')} AND t.{table.synced_at} < {at}"
     keys = table.scratch(f"AS SELECT {key} FROM {table.name} t WHERE {long_gone}", table.shape.key)
     # After a change of key, a mirror too may have a live row with a deleted one's key.
@@ -57,7 +56,7 @@ def erase(table: SqlTable, values: Stream) -> int:
     if not key or set(columns) == set(key):
         return _remove(table, matches, by_key=bool(key))
     found = (
-        f"SELECT {table.listed(key, 't')} FROM {each} t WHERE {matches}" for each in _holders(table)
+        f"SELECT {table.listed(key, 't')} FROM {each} t WHERE {matches}" for each in table.holders()
     )
     keys = table.scratch(f"AS {' UNION ALL '.join(found)}", key)
     removed = _remove(table, table.among(keys), by_key=True)
@@ -70,16 +69,8 @@ def _remove(table: SqlTable, chosen: str, *, by_key: bool) -> int:
     waiting = [
         sql.table(each) for each in (table.seen, table.missing) if by_key and sql.exists(each)
     ]
-    for holder in (*_holders(table), *waiting):
+    for holder in (*table.holders(), *waiting):
         sql.change(holder, sql.deleting(holder, chosen))
-    for holder in _holders(table) if count else ():
+    for holder in table.holders() if count else ():
         sql.analyze(holder, table.shape.columns)  # statistics hold sample values
     return count
-
-
-def _holders(table: SqlTable) -> list[str]:
-    return [table.name, *[table.sql.table(table.images)] * table.sql.exists(table.images)]
-
-
-def _instant(table: SqlTable, moment: str) -> str:
-    return table.sql.cast(table.sql.literal(moment), types.TIMESTAMPTZ)

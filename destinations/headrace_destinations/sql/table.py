@@ -32,7 +32,7 @@ class SqlTable:
     at: str
 
     def __init__(self, sql: Dialect, target: Target) -> None:
-        self.sql = sql
+        self.sql, self.listed, self.count = sql, sql.listed, sql.count
         self.target = target
         self.name = sql.table(target)
         self.deleted = sql.quote(DELETED)
@@ -78,10 +78,12 @@ class SqlTable:
         if old.kind is Kind.TEXT:  # 1.50 is a decimal too, though its canonical text is 1.5
             texts = (sql.as_key(text, old) for text in (sql.shown(there, new), value))
             changed += f" AND {sql.differ(*texts)}"
-        holders = [self.name, *[sql.table(self.images)] * sql.exists(self.images)]
-        return all(
-            sql.finds_none(sql.first(1, f"SELECT 1 FROM {h} WHERE {changed}")) for h in holders
-        )
+        probes = (sql.first(1, f"SELECT 1 FROM {each} WHERE {changed}") for each in self.holders())
+        return all(map(sql.finds_none, probes))
+
+    def holders(self) -> list[str]:
+        """The tables that have its rows: itself, and its before-images."""
+        return [self.name, *[self.sql.table(self.images)] * self.sql.exists(self.images)]
 
     def retype(self, column: str, old: Type, new: Type) -> None:
         value = self.sql.cast(self.sql.canonical(self.sql.quote(column), old), new)
@@ -176,7 +178,7 @@ class SqlTable:
         return self.joinable(query, self.shape.key)
 
     def moment(self) -> str:
-        return self.sql.cast(self.sql.literal(self.at), types.TIMESTAMPTZ)
+        return self.sql.instant(self.at)
 
     def scan(self) -> Iterator[pa.RecordBatch]:
         columns = {**self.shape.columns, **SYSTEM}
@@ -248,15 +250,8 @@ class SqlTable:
         self.sql.drop(self.seen)
         self.sql.drop(self.missing)
 
-    def count(self, rows: str) -> int:
-        return int(self.sql.query(f"SELECT count(*) FROM {rows}")[0][0])
-
     def definitions(self, columns: Mapping[str, Type]) -> list[str]:
         return [self.sql.column(name, type_) for name, type_ in columns.items()]
-
-    def listed(self, columns: Iterable[str], alias: str = "") -> str:
-        prefix = f"{alias}." if alias else ""
-        return ", ".join(prefix + self.sql.quote(column) for column in columns)
 
     def groups(self, alias: str, *more: str) -> str:
         """What to group or partition by: the key, and `more` columns."""
@@ -276,6 +271,13 @@ class SqlTable:
         if self.shape.null_keys:
             return " AND ".join(self.sql.same_or_both_null(a, b) for a, b in pairs)
         return " AND ".join(f"{a} = {b}" for a, b in pairs)
+
+    def paired(self, bridge: Mapping[str, str]) -> list[str]:
+        """Conditions: each of `t`'s columns has the value of the one in `s` that it maps to."""
+        return [
+            self.sql.same_or_both_null(self.exact("t", old), self.exact("s", new))
+            for old, new in bridge.items()
+        ]
 
     def equals_loosely(self, column: str) -> bool:
         return self.sql.exactly(column, self.shape.columns[column]) != column

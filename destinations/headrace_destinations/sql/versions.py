@@ -75,14 +75,11 @@ def rebuild(
 ) -> Applied:
     """Of a history: every active version ends, and every row begins one under the new key."""
     sql, live = table.sql, f"{table.live('t')} AND {table.in_scope('t', scope)}"
-    paired = [
-        sql.same_or_both_null(table.exact("t", old), table.exact("s", new))
-        for old, new in bridge.items()
-    ]
     lives_on = NEVER
     if bridge:
         sql.look_up(staged.name, list(bridge.values()))
-        lives_on = f"EXISTS (SELECT 1 FROM {staged.name} s WHERE {' AND '.join(paired)})"
+        paired = " AND ".join(table.paired(bridge))
+        lives_on = f"EXISTS (SELECT 1 FROM {staged.name} s WHERE {paired})"
     before, now = table.count(f"{table.name} t WHERE {live}"), table.count(staged.name)
     gone = table.count(f"{table.name} t WHERE {live} AND NOT {lives_on}")
     table.forget_keys()
@@ -179,8 +176,7 @@ def _set_all(table: SqlTable, values: Mapping[str, str]) -> None:
 
 
 def _forever(table: SqlTable) -> str:
-    forever = _FIVETRANS_FOREVER if table.sql.system_names else FOREVER
-    return table.sql.cast(table.sql.literal(forever), types.TIMESTAMPTZ)
+    return table.sql.instant(_FIVETRANS_FOREVER if table.sql.system_names else FOREVER)
 
 
 def _end(table: SqlTable, following: str, change: str) -> str:

@@ -99,7 +99,7 @@ class SqlWarehouse:
     def keys_written(self, target: Target, shape: Shape, since: str) -> set[Key]:
         sql = self.sql
         texts = ", ".join(sql.canonical(sql.quote(key), shape.columns[key]) for key in shape.key)
-        written = f"{sql.quote(SYNCED_AT)} >= {sql.cast(sql.literal(since), types.TIMESTAMPTZ)}"
+        written = f"{sql.quote(SYNCED_AT)} >= {sql.instant(since)}"
         query = f"SELECT {texts} FROM {sql.table(target)} WHERE {written}"
         return set(sql.query(sql.first(_MOST_KEYS, query)))
 
@@ -136,7 +136,7 @@ class SqlWarehouse:
 
     def rehearse(self) -> None:
         """Do all that a sync does, to a table of no one's, and take it back."""
-        target = Target(f"_headrace_check_{time.time_ns()}", "check")
+        target = Target(rehearsal_schema(), "check")
         with self.sql.transaction(keep=False):
             self._create_bookkeeping()
             self._advance(Record(target, "check", ""))
@@ -184,3 +184,8 @@ class SqlWarehouse:
     def _is(self, record: Record) -> str:
         schema, table = map(self.sql.literal, record.target)
         return f"schema_name = {schema} AND table_name = {table} AND version = {record.version}"
+
+
+def rehearsal_schema() -> str:
+    """A new name, which a grant on all that begins as the bookkeeping's does will cover."""
+    return f"{BOOKKEEPING_SCHEMA}_check_{time.time_ns()}"
