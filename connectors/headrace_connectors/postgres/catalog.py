@@ -11,15 +11,14 @@ from headrace.contract import (
     FixSettings,
     HeadraceError,
     Method,
-    Misconfigured,
     Table,
-    did_you_mean,
     fingerprint,
 )
 from headrace.contract.servers.postgres import literal, quote
 from headrace.contract.types import VERBATIM_JSON
 from headrace_connectors.postgres import types
 from headrace_connectors.postgres.session import Session
+from headrace_connectors.sql.source import require_schemas
 
 Row = dict[str, Any]
 
@@ -147,12 +146,7 @@ class Catalog:
         )
 
     def require_a_readable_table(self) -> None:
-        known = self.all_schemas()
-        if unknown := [schema for schema in self.schemas if schema not in known]:
-            raise Misconfigured(
-                f"The database has no schema `{unknown[0]}`.{did_you_mean(unknown[0], known)}",
-                "Check `schemas`.",
-            )
+        require_schemas(self.schemas, self.all_schemas())
         tables = [relation.table for relation in self.relations()]
         if tables and all(table.unreadable for table in tables):
             user = self.session.server.user

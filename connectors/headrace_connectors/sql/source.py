@@ -26,6 +26,7 @@ from headrace.contract import (
     State,
     Table,
     TryAgain,
+    did_you_mean,
 )
 from headrace.contract.patterns import is_pattern
 from headrace_connectors.sql.compare import changes
@@ -69,6 +70,14 @@ class Catalog(Protocol[Relation]):
 
     def of_query(self, name: str, query: str) -> Relation:
         """What a user's query gives, as a table with no `schema`. `query` is in brackets."""
+
+
+def require_schemas(chosen: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := [schema for schema in chosen if schema not in known]:
+        raise Misconfigured(
+            f"The database has no schema `{unknown[0]}`.{did_you_mean(unknown[0], known)}",
+            "Check `schemas`.",
+        )
 
 
 class SqlSource(Source, Generic[Relation]):

@@ -12,12 +12,11 @@ from headrace.contract import (
     FixSettings,
     HeadraceError,
     Method,
-    Misconfigured,
     Table,
-    did_you_mean,
     fingerprint,
 )
 from headrace.contract.servers.sql_server import literal, quote
+from headrace_connectors.sql.source import require_schemas
 from headrace_connectors.sql_server import types
 from headrace_connectors.sql_server.session import Session
 
@@ -104,12 +103,7 @@ class Catalog:
         return Relation(self._table(name, columns, (query, rows)), sql, readings)
 
     def require_a_readable_table(self) -> None:
-        known = self.all_schemas()
-        if unknown := [schema for schema in self.schemas if schema not in known]:
-            raise Misconfigured(
-                f"The database has no schema `{unknown[0]}`.{did_you_mean(unknown[0], known)}",
-                "Check `schemas`.",
-            )
+        require_schemas(self.schemas, known := self.all_schemas())
         # A table that the user has no permission on is not even listed.
         if all(relation.table.unreadable for relation in self.relations()):
             user = self.session.server.user
