@@ -17,7 +17,7 @@ _ROWS_AT_ONCE = 5_000
 _SESSION = (
     "synchronous = FULL",
     "cache_size = -64000",
-    "legacy_alter_table = ON",
+    "legacy_alter_table = ON",  # a user's script can then replace a table that a view reads
     "main.secure_delete = ON",  # a sync may be killed before it can `scrub`
 )
 
@@ -71,7 +71,7 @@ class SQLiteDialect(SQLiteGrammar, CursorDialect):
     def retype(self, target: Target, column: str, type_: Type, value: str) -> None:
         """The table is made again by its own statements, which alone have all that a user has
         added to it. Views find it by name."""
-        table, name, old = self.table(target), self.literal(name_of(target)), self.quote("#old")
+        table, name, copy = self.table(target), self.literal(name_of(target)), self.quote("#copy")
         (creation,), *attached = self.query(
             f"SELECT sql FROM sqlite_schema WHERE tbl_name = {name} COLLATE NOCASE "
             "AND sql IS NOT NULL ORDER BY type <> 'table'"
@@ -79,14 +79,13 @@ class SQLiteDialect(SQLiteGrammar, CursorDialect):
         # This leaves out generated columns, which take no values.
         declared = {each: kind for _, each, kind, *_ in self.query(f"PRAGMA table_info({name})")}
         column = self.stored(column)
-        cells = {self.quoted(each): self.quoted(each) for each in declared}
-        cells[self.quoted(column)] = value
-        for statement in (
-            f"ALTER TABLE {table} RENAME TO {old}",
+        cells = (f"{value} AS " * (each == column) + self.quoted(each) for each in declared)
+        for statement in (  # a RENAME fails on a check or an index that names the table
+            f"CREATE TABLE {copy} AS SELECT {', '.join(cells)} FROM {table}",
+            f"DROP TABLE {table}",
             _retyped(creation, column, declared[column], self.type_name(type_)),
-            f"INSERT INTO {table} ({', '.join(cells)}) "
-            f"SELECT {', '.join(cells.values())} FROM {old}",
-            f"DROP TABLE {old}",
+            f"INSERT INTO {table} SELECT * FROM {copy}",
+            f"DROP TABLE {copy}",
             *(statement for (statement,) in attached),
         ):
             self.execute(statement)
