@@ -296,7 +296,7 @@ def test_a_token_that_the_tap_writes_back_is_kept(renewing, project, duck):
     down.unlink()
     assert attempt("first", "2025", "two").exit_code == 0
     assert renewing.runs()[-1]["config"]["login"]["client_secret"] == "two"
-    assert b"renewed-" not in project.home_bytes()
+    assert issued.read_bytes() not in project.home_bytes()
 
     issued.write_text("second")
     assert attempt("second", "2025").exit_code == 0
