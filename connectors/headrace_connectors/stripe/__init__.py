@@ -44,12 +44,12 @@ class Stripe(Declared):
 
     def completed(self, record: Record) -> Record:
         """A list in a record, such as an invoice's `lines`, is only its first page."""
-        for name, value in record.items():
-            if isinstance(value, dict) and value.get("has_more") is True:
-                record = record | {
-                    name: value | {"data": self._all(value["url"]), "has_more": False}
-                }
-        return record
+        whole = {
+            name: value | {"data": self._all(value["url"]), "has_more": False}
+            for name, value in record.items()
+            if isinstance(value, dict) and value.get("has_more") is True
+        }
+        return record | whole if whole else record
 
     def _all(self, path: str) -> list[Record]:
         settings, _ = self.declaration()
