@@ -119,8 +119,8 @@ class SQLiteDialect(SQLiteGrammar, CursorDialect):
 
 
 def _retyped(creation: str, column: str, old: str, new: str) -> str:
-    name = rf"""[(,](?:\s|--.*\n)*[`"\[]?{re.escape(column)}\b[`"\]]?"""
-    if not (found := re.search(rf"({name})\s*{re.escape(old)}", creation, re.IGNORECASE)):
+    name = rf"""[(,](?:\s|--.*\n)*[`"\[]?{re.escape(column)}(?!\w)[`"\]]?"""
+    if not (found := re.search(rf"({name})\s*(?i:{re.escape(old)})", creation)):
         raise FixSettings(
             f"Column `{column}` has to change type, and its definition cannot be made out.",
             "Move its table away, to have it read again.",
