@@ -1,14 +1,24 @@
 """Keeps the destination open while there is work for it, and no longer."""
 
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from headrace.contract import HeadraceError
 from headrace.contract.destination import Cramped, Destination, Warehouse
 
 _TURN_SECONDS = 4
 _PAUSE_SECONDS = 0.1  # long enough for a program that is waiting to get in
+
+
+@contextmanager
+def opened(destination: Destination, *, create: bool = False) -> Iterator[Warehouse]:
+    with ExitStack() as stack:
+        try:
+            warehouse = stack.enter_context(destination.open(create=create))
+        except HeadraceError as error:  # a source of the same kind would say the same
+            raise error.about("The destination") from None
+        yield warehouse
 
 
 class Access:
@@ -24,11 +34,8 @@ class Access:
             self.close()
             time.sleep(_PAUSE_SECONDS)
         if self._warehouse is None:
-            try:
-                opened = self._destination.open(create=self._create)
-                self._warehouse = self._stack.enter_context(opened)
-            except HeadraceError as error:  # a source of the same kind would say the same
-                raise error.about("The destination") from None
+            opening = opened(self._destination, create=self._create)
+            self._warehouse = self._stack.enter_context(opening)
             self._since = time.monotonic()
         return self._warehouse
 

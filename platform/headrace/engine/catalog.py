@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from headrace.contract import HeadraceError, Table
 from headrace.contract.events import EventSource
 from headrace.engine import names
+from headrace.engine.access import opened
 from headrace.engine.job import Job, Observer, Report
 from headrace.engine.landed import Landed
 from headrace.engine.peeking import first_columns
@@ -47,13 +48,13 @@ class CatalogTable:
 
 def catalog(job: Job) -> list[CatalogTable]:
     discovered = job.source.discover()
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         planner = Planner(job, Report(job, Observer()), warehouse)
     targets, stop_peeking = planner.targets(discovered), time.monotonic() + _PEEK_SECONDS
 
     def described(table: Table) -> CatalogTable:
         blank = Landed(source=table.id, qualified_source=table.qualified, base_schema=job.schema)
-        _, landed = planner.own.get(table.id, (None, blank))
+        _, landed = planner.holdings.own.get(table.id, (None, blank))
         types = {c.name: str(c.type) for c in table.columns} or dict.fromkeys(landed.rules, "")
         problem = table.unreadable
         if isinstance(job.source, EventSource):

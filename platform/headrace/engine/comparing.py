@@ -13,7 +13,7 @@ from headrace.contract.comparison import Differences, Key
 from headrace.contract.destination import RepeatedKeys, Warehouse
 from headrace.contract.events import EventSource
 from headrace.engine import clearing, pending
-from headrace.engine.access import Access
+from headrace.engine.access import Access, opened
 from headrace.engine.casts import cells_of
 from headrace.engine.holdings import Holdings
 from headrace.engine.into import landing as into
@@ -100,10 +100,10 @@ def dry_run(job: Job, observer: Observer) -> tuple[dict[str, Compared], Outcome]
 
 def excuse_behind(job: Job, compared: Mapping[str, Compared], sync: Callable[[], object]) -> None:
     """A row that the next sync writes was only behind."""
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         since = warehouse.clock()
     sync()
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         own = Holdings(job, warehouse).own
         for table, each in compared.items():
             if each.differs and table in own:

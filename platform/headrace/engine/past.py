@@ -9,7 +9,7 @@ from functools import partial
 
 from headrace.contract import FixSettings, Misconfigured, did_you_mean
 from headrace.contract.destination import Record, Warehouse
-from headrace.engine.access import Access
+from headrace.engine.access import Access, opened
 from headrace.engine.erasure import Erasure, spelled_for
 from headrace.engine.holdings import Holdings
 from headrace.engine.job import Job, Report
@@ -57,7 +57,7 @@ def redo(record: Record, landed: Landed, report: Report, warehouse: Warehouse) -
 
 def resolve(job: Job, table: str, columns: Sequence[str], values: Sequence[str]) -> Erasure:
     """What the user asked to erase, checked against what has landed."""
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         own = Holdings(job, warehouse).own
     known = {name: landed for record, landed in own.values() for name in _names(record, landed)}
     if not (landed := known.get(table)):

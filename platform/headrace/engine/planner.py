@@ -41,13 +41,14 @@ class Planner:
     def __init__(self, job: Job, report: Report, warehouse: Bookkeeping) -> None:
         self.job, self.report, self.warehouse = job, report, warehouse
         self.holdings = Holdings(job, warehouse)
-        self.own, self._records = self.holdings.own, self.holdings.records
         self.misconfigured: set[str] = set()
         """The tables whose settings `plan` has refused."""
         self._others: dict[str, set[str]] = {}
-        self._discovered = set(self.own)
+        self._discovered = set(self.holdings.own)
         self._protected = [
-            landed for _, landed in self.own.values() if set(landed.rules.values()) - {Rule.KEEP}
+            landed
+            for _, landed in self.holdings.own.values()
+            if set(landed.rules.values()) - {Rule.KEEP}
         ]
 
     def plan(self, discovered: Sequence[Table]) -> list[Plan]:
@@ -55,7 +56,7 @@ class Planner:
         chosen = self._choose(discovered)
         self._discovered = {table.id for table in discovered if not table.unreadable}
         # A rule for an event's field, or for its table, waits until one comes.
-        check = EntryCheck(self.job, self.report, self.own)
+        check = EntryCheck(self.job, self.report, self.holdings.own)
         refused = {} if self.job.of_events else check.run(discovered, chosen)
         targets = self.targets([table for table, _ in chosen])
         existing = self.warehouse.tables({target.schema for target in targets.values()})
@@ -88,7 +89,7 @@ class Planner:
                 )
             if not entries or not self.job.choices.entries[entries[-1]].enabled:
                 continue
-            expected = table.id in self.own or not is_pattern(entries[-1])
+            expected = table.id in self.holdings.own or not is_pattern(entries[-1])
             if (table.schema or self.job.schema) in self.job.choices.excluded_schemas:
                 continue
             if not (expected or self.job.choices.new_tables):
@@ -107,11 +108,14 @@ class Planner:
     def _is_our_own_copy(self, table: Table) -> bool:
         """Source and destination may be one database, and copies must not be copied again."""
         columns = {column.name for column in table.columns}
-        return Target(table.schema, table.name) in self._records and {SYNCED_AT, DELETED} <= columns
+        return (
+            Target(table.schema, table.name) in self.holdings.records
+            and {SYNCED_AT, DELETED} <= columns
+        )
 
     def targets(self, tables: Sequence[Table]) -> dict[str, Target]:
         limit = self.job.destination.capabilities.name_bytes
-        targets = {source: record.target for source, (record, _) in self.own.items()}
+        targets = {source: record.target for source, (record, _) in self.holdings.own.items()}
         taken = defaultdict(set)
         for target in (*targets.values(), *(record.target for record, _ in self.holdings.archives)):
             taken[target.schema].add(target.table)
@@ -141,7 +145,7 @@ class Planner:
                 target.table
                 for target, columns in found
                 if SYNCED_AT in columns
-                and not (target in self._records and self._records[target].state)
+                and not (target in self.holdings.records and self.holdings.records[target].state)
             }
         return self._others[schema]
 
@@ -160,7 +164,7 @@ class Planner:
             self._announce_adoption(table, target, Rules.of(self.job.choices, entries))
         if adopts or not exists:
             landed.mode = choice.mode
-        if self.job.erasures and table.id not in self.own and not choice.into:
+        if self.job.erasures and table.id not in self.holdings.own and not choice.into:
             landed.formerly = self._earlier_names(table)
         rules = Rules.of(self.job.choices, entries)
         if transformer := transformer_for(self.job, table, choice, rules, landed.known):
@@ -174,7 +178,7 @@ class Planner:
         if landed.names and not self.job.choices.new_columns:
             named = {*choice.transform, *(transformer.sources() if transformer else ())}
             rules = replace(rules, admitted=landed.admitted | named)
-        unasked = table.id not in self.own and is_pattern(entries[-1])
+        unasked = table.id not in self.holdings.own and is_pattern(entries[-1])
         watch = LeakWatch(rules, landed, self._protected if unasked else ())
         if isinstance(self.job.source, EventSource) and not self.job.source.packs:
             watch.check_unpacking()
@@ -230,7 +234,7 @@ class Planner:
     def _earlier_names(self, table: Table) -> tuple[str, ...]:
         """If it is new, and has just the columns of a table with erasures that is gone."""
         erased = {each.table for each in self.job.erasures}
-        for source, (_, landed) in self.own.items():
+        for source, (_, landed) in self.holdings.own.items():
             names = self.holdings.names_of(source)
             if erased.isdisjoint(names) or not self._discovered.isdisjoint(names):
                 continue
@@ -262,9 +266,9 @@ class Planner:
     def _landed(
         self, table: Table, target: Target, columns: set[str] | None
     ) -> tuple[Record, Landed]:
-        record = self._records.get(target) or Record(target, self.job.connection, "")
+        record = self.holdings.records.get(target) or Record(target, self.job.connection, "")
         blank = self._blank(table)
-        _, landed = self.own.get(table.id, (None, None))
+        _, landed = self.holdings.own.get(table.id, (None, None))
         if columns is None:
             if landed:
                 kept = ("names", "rules", "formerly", "identities")

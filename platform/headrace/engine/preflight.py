@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from headrace.contract import HeadraceError
 from headrace.engine import clearing
+from headrace.engine.access import opened
 from headrace.engine.choices import Rule
 from headrace.engine.holdings import Holdings
 from headrace.engine.job import Job, Observer, Outcome, Report
@@ -22,7 +23,7 @@ def rehearse(job: Job) -> Outcome:
     report = Report(job, Observer())
     try:
         discovered = job.source.discover()
-        with job.destination.open(create=False) as warehouse:
+        with opened(job.destination) as warehouse:
             plans = Planner(job, report, warehouse).plan(discovered)
         landing = (plan for plan in plans if not (plan.exists or plan.choice.into))
         for schema in sorted({plan.record.target.schema for plan in landing}):
@@ -38,7 +39,7 @@ def clearances(job: Job) -> list[Clearance]:
     """The landed values that the next sync would clear for good."""
     if not job.choices.protects:
         return []
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         return [
             Clearance(str(record.target), landed.names.get(source, source), rule)
             for record, landed in Holdings(job, warehouse).existing()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from headrace.contract import types
 from headrace.contract.destination import DELETED, RESCUED, ROW_ID, SYNCED_AT
 from headrace.engine import clearing
+from headrace.engine.access import opened
 from headrace.engine.holdings import Holdings
 from headrace.engine.job import Job
 
@@ -26,7 +27,7 @@ class Preview:
 
 def preview(job: Job, table: str) -> Preview:
     """Of `table`, or of the first if that has not landed."""
-    with job.destination.open(create=False) as warehouse:
+    with opened(job.destination) as warehouse:
         present = Holdings(job, warehouse).existing()
         own = {landed.source: (record.target, landed) for record, landed in present}
         if not own:

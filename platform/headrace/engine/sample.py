@@ -20,6 +20,7 @@ from headrace.contract import (
 )
 from headrace.contract.destination import ACTION
 from headrace.contract.events import EventSource
+from headrace.engine.access import opened
 from headrace.engine.erasure import Sieve
 from headrace.engine.job import Job, Observer, Report
 from headrace.engine.names import SYSTEM_COLUMNS
@@ -74,7 +75,7 @@ def sample(job: Job, table_id: str) -> Sample:
 
 def _fill(found: Sample, job: Job, report: Report, table: Table, entries: list[str]) -> None:
     goes_by_the_past = job.erasures or not job.choices.new_columns
-    with job.destination.open(create=False) if goes_by_the_past else nullcontext() as warehouse:
+    with opened(job.destination) if goes_by_the_past else nullcontext() as warehouse:
         plan = Planner(job, report, warehouse or Remembered(())).alone(table, entries)
     selection = replace(plan.selection, method=Method.COMPARE, cursor=None)
     source = job.source

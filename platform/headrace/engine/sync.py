@@ -135,7 +135,7 @@ class _Sync:
         job, self._discovered = self._job, self._waiting.for_tables()
         if self._asleep:
             planner = Planner(job, self._report, Remembered(job.remembered or ()))
-            plans, self._own = planner.plan(self._discovered), planner.own
+            plans, self._own = planner.plan(self._discovered), planner.holdings.own
         else:
             plans = self._claim_and_plan()
         failed = self._report.outcome.failed_tables - {plan.id for plan in plans}

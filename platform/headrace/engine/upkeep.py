@@ -40,7 +40,7 @@ class Upkeep:
         if not stateless or any(r.connection == job.connection for r in warehouse.records()):
             warehouse.claim(job.connection)
         planner = self._planner()
-        if any(landed.undone_at for _, landed in planner.own.values()):
+        if any(landed.undone_at for _, landed in planner.holdings.own.values()):
             self._redo(planner.holdings)
             planner = self._planner()
         plans = planner.plan(discovered)
@@ -51,7 +51,7 @@ class Upkeep:
             plans = self._planner().plan(discovered)
             plans = [plan for plan in plans if not clearing.is_overdue(job, plan.landed)]
         ready = [plan for plan in plans if not plan.adopts and self._bring_into_its_mode(plan)]
-        return ready, planner.own
+        return ready, planner.holdings.own
 
     def tidy(self, known: Iterable[Landed]) -> None:
         """Tables that are no longer read too."""
