@@ -181,6 +181,7 @@ def test_each_cure_is_the_grant_that_is_needed(source, project, maria):
         assert maria.databases() == []
         said = " ".join(project.run(*command).output.split())
         maria.sql(re.search("GRANT .*?;", said)[0])
+    assert "Match tables and columns The destination: " in said
     project.sync()
 
 

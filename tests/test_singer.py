@@ -364,12 +364,15 @@ def test_the_commands_list_and_remove(tap, project, duck, monkeypatch):
     monkeypatch.chdir(project.folder)
     (project.folder / "shop.py").write_text(example("docs/writing-a-source.md", "python"))
     assert project.run("source", "add", "shop:Shop").exit_code == 0
-    assert project.run("source", "list").stdout.splitlines() == [
-        "singer:tap-classic  1.0  Says what its script says",
-        f"{project.folder}/shop.py:Shop  The items of our shop.",
+    listed = project.run("source", "list").stdout.splitlines()
+    assert [re.split(r"\s{2,}", line.strip()) for line in listed if re.search(r"\w", line)] == [
+        ["Source", "Version", "About"],
+        ["singer:tap-classic", "1.0", "Says what its script says"],
+        [f"{project.folder}/shop.py:Shop", "The items of our shop."],
     ]
     assert project.run("source", "remove", "shop:Shop").exit_code == 0
-    project.connect(tap.plays(stream()), duck).apply()
+    applied = project.connect(tap.plays(stream()), duck).run("apply", project.file)
+    assert "Nothing has been read with this login" in applied.stderr
     assert "still uses" in project.run("source", "remove", CLASSIC).stderr
 
 

@@ -30,6 +30,7 @@ from headrace_connectors.tables import one_by_one
 
 class Singer(AddedSource):
     installs = True
+    checks_prove_login = False  # many taps list their streams without asking their service
 
     def __init__(self, settings: Any, tables: Mapping[str, Any] | None = None) -> None:
         super().__init__(settings, tables)

@@ -67,6 +67,8 @@ class Source(ABC):
     """It sends `Events` in place of `Rows`, and may not be able to send them twice."""
     streams: ClassVar = False
     """Whether it can wait for more without `method: log`, and so offers `every: continuous`."""
+    checks_prove_login: ClassVar = True
+    """If `check` may pass with a wrong login, the checks say so."""
     cache: Path | None = None
     """A folder that usually lasts between syncs. No cell's value may go there."""
     only_looks = False

@@ -51,9 +51,12 @@ class Planner:
             if set(landed.rules.values()) - {Rule.KEEP}
         ]
 
-    def plan(self, discovered: Sequence[Table]) -> list[Plan]:
-        """A plan for each chosen table that can be synced. The others are reported."""
-        chosen = self._choose(discovered)
+    def plan(self, discovered: Sequence[Table], *, needs_a_table: bool = False) -> list[Plan]:
+        """A plan for each chosen table that can be synced. The others are reported.
+
+        With `needs_a_table`, unreadable tables are not left out if there is no other, but fail.
+        """
+        chosen = self._choose(discovered, needs_a_table)
         self._discovered = {table.id for table in discovered if not table.unreadable}
         # A rule for an event's field, or for its table, waits until one comes.
         check = EntryCheck(self.job, self.report, self.holdings.own)
@@ -79,7 +82,9 @@ class Planner:
         """As if it had not landed, and whatever the other entries are."""
         return self._plan(table, entries, self.targets([table])[table.id], {})
 
-    def _choose(self, discovered: Sequence[Table]) -> list[tuple[Table, list[str]]]:
+    def _choose(
+        self, discovered: Sequence[Table], needs_a_table: bool
+    ) -> list[tuple[Table, list[str]]]:
         chosen, skipped = [], []
         for table in discovered:
             entries = self.job.choices.matching(table.id, table.qualified)
@@ -95,14 +100,16 @@ class Planner:
             if not (expected or self.job.choices.new_tables):
                 continue
             if table.unreadable and not expected:
-                skipped.append(table)
+                skipped.append((table, entries))
             elif expected or not self._is_our_own_copy(table):
                 chosen.append((table, entries))
+        if needs_a_table and not chosen:
+            return skipped
         if skipped:
-            others = [table.id for table in skipped[1:]]
+            first, others = skipped[0][0], [table.id for table, _ in skipped[1:]]
             shown = ", ".join(others[:10]) + (", …" if others[10:] else "")
             also = f" Also left out, as they cannot be read: {shown}." if others else ""
-            self.report.warn(f"{skipped[0].id} is left out. {skipped[0].unreadable}{also}")
+            self.report.warn(f"{first.id} is left out. {first.unreadable}{also}")
         return chosen
 
     def _is_our_own_copy(self, table: Table) -> bool:

@@ -10,6 +10,8 @@ from headrace.engine.holdings import Holdings
 from headrace.engine.job import Job, Observer, Outcome, Report
 from headrace.engine.planner import Planner
 
+_UNPROVEN = "Nothing has been read with this login. A preview or the first sync will try it."
+
 
 @dataclass(frozen=True)
 class Clearance:
@@ -24,10 +26,15 @@ def rehearse(job: Job) -> Outcome:
     try:
         discovered = job.source.discover()
         with opened(job.destination) as warehouse:
-            plans = Planner(job, report, warehouse).plan(discovered)
+            plans = Planner(job, report, warehouse).plan(discovered, needs_a_table=True)
         landing = (plan for plan in plans if not (plan.exists or plan.choice.into))
         for schema in sorted({plan.record.target.schema for plan in landing}):
-            job.destination.check_schema(schema)
+            try:
+                job.destination.check_schema(schema)
+            except HeadraceError as error:  # it is shown among the source's checks
+                raise error.about("The destination") from None
+        if plans and not job.source.checks_prove_login:
+            report.warn(_UNPROVEN)
         report.outcome.finished_tables = {plan.id for plan in plans}
         report.outcome.warnings += filter(None, (plan.not_by_log for plan in plans))
     except HeadraceError as error:
