@@ -9,10 +9,12 @@ from django import db
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from headrace.api import connection_shapes
 from headrace.control import queue, recorder, retention, scheduler, syncs
 from headrace.control.audit import Actor
-from headrace.control.edits import connection_named
+from headrace.control.edits import connection_named, edit
 from headrace.control.models import LogLine, Schedule, Sync
+from headrace.control.status import statuses
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -113,6 +115,21 @@ def test_a_source_that_does_not_answer_times_out_and_retries_end(source, project
     sync = Sync.objects.get()
     assert (sync.status, "has not answered for 0.3 s" in sync.error) == ("failed", True)
     assert connection_named("shop").standing.failed_at == sync.finished_at
+
+
+def test_a_retry_is_the_next_run_and_waits_for_no_mended_setting(shop, project):
+    connection, soon = shop(every="1h"), timezone.now() + timedelta(seconds=80)
+    Schedule.objects.update(next_run_at=soon + timedelta(hours=1))
+    connection.syncs.create(attempt=4)
+    for mend in (
+        lambda: project.run("check", "shop"),
+        lambda: edit(Actor.shell(), "connections", "shop", lambda entry: entry.update(timeout=9)),
+    ):
+        Sync.objects.update(not_before=soon)
+        assert (statuses()[0].next_run_at, queue.due().count()) == (soon, 0)
+        assert connection_shapes.shown(connection_shapes.connections().get()).next_sync_at == soon
+        mend()
+        assert queue.due().count() == 1
 
 
 def test_a_long_sync_gives_way_and_its_re_read_goes_on(

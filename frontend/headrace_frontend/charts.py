@@ -172,7 +172,7 @@ def spans(times: Mapping[str, Sequence[float]], longest: float) -> SafeString:
 
 
 def _coming(glance: Glance, now: datetime) -> Iterable[datetime]:
-    moment = glance.next_run_at
+    moment = glance.scheduled_at
     while moment and moment < now + FUTURE:
         yield max(moment, now)
         moment = schedules.following(glance.every, glance.timezone, max(moment, now))

@@ -3,13 +3,13 @@
 from datetime import timedelta
 from typing import Any, Literal
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet, Subquery
 from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from headrace.api.services import masked
 from headrace.api.wire import SetupTests, Time
-from headrace.control import models, schedules
+from headrace.control import models, queue, schedules
 
 
 class Notice(BaseModel):
@@ -64,11 +64,13 @@ class Connection(BaseModel):
 def connections() -> QuerySet[Any]:
     """With all that `shown` needs, and the state and the times from one and the same moment."""
     active = models.Sync.objects.filter(connection=OuterRef("pk"), status__in=models.Sync.ACTIVE)
+    retry = queue.retries().filter(connection=OuterRef("pk"), connection__schedule__paused=False)
     return (
         models.Connection.objects.select_related("destination", "schedule", "standing")
         .defer("standing__table_times")
         .prefetch_related("credentials")
         .annotate(active=Exists(active), running=Exists(active.filter(status=models.Sync.RUNNING)))
+        .annotate(retry_at=Subquery(retry.values("not_before")[:1]))
     )
 
 
@@ -102,7 +104,7 @@ def shown(row: Any) -> Connection:
         adopt=row.adopt,
         queue=row.queue,
         max_reads=row.max_reads,
-        next_sync_at=next_sync_at,
+        next_sync_at=row.retry_at or next_sync_at,
         succeeded_at=standing.succeeded_at,
         failed_at=standing.failed_at,
         created_at=row.created_at,

@@ -14,7 +14,7 @@ from headrace.control import store
 from headrace.control.config import Configuration, DestinationConfig
 from headrace.control.jobs import destination_of, job_for
 from headrace.control.models import Connection, Destination, SetupState, Standing, storable
-from headrace.control.queue import RECOVERY
+from headrace.control.queue import RECOVERY, retry_now
 from headrace.control.refusals import NotFound
 from headrace.control.schedules import MANUAL
 from headrace.engine.preflight import rehearse
@@ -94,6 +94,7 @@ def record(
             if standing.filter(setup_state=SetupState.BROKEN).exists():
                 _make_up_for_lost_time(Connection.objects.get(name=name))
             standing.update(setup_state=SetupState.CONNECTED)
+            retry_now([name])
         standing.update(problem=storable(found), checked_at=now)
 
 

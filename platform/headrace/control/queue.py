@@ -106,6 +106,17 @@ def restart(names: Sequence[str]) -> None:
     """These connections' settings have changed, so nothing more may commit under the old ones."""
     running = Sync.objects.filter(connection__name__in=names, status=Sync.RUNNING, stop_as="")
     running.update(stop_as=Sync.QUEUED)
+    retry_now(names)
+
+
+def retry_now(names: Sequence[str]) -> None:
+    """What their last attempts failed on may have been put right."""
+    now = timezone.now()
+    retries().filter(connection__name__in=names, not_before__gt=now).update(not_before=now)
+
+
+def retries() -> QuerySet[Sync]:
+    return Sync.objects.filter(status=Sync.QUEUED, attempt__gt=1)
 
 
 def note_pause(name: str) -> None:

@@ -75,8 +75,14 @@ class Glance:
         return not (self.paused or self.api_controlled or self.every == MANUAL or self.problem)
 
     @property
-    def next_run_at(self) -> datetime | None:
+    def scheduled_at(self) -> datetime | None:
         return (self.due_at or timezone.now()) if self.scheduled else None
+
+    @property
+    def next_run_at(self) -> datetime | None:
+        if self.active and self.status == RETRYING:
+            return self.active.not_before
+        return self.scheduled_at
 
     @property
     def unscheduled(self) -> str:
@@ -103,7 +109,7 @@ class Glance:
             return last
         if self.active and self.active.attempt > 1:
             return RETRYING
-        waiting = self.active.not_before if self.active else self.next_run_at
+        waiting = self.active.not_before if self.active else self.scheduled_at
         running = self.active and self.active.status == Sync.RUNNING
         return LATE if waiting and not running and waiting < timezone.now() - _GRACE else last
 
@@ -149,7 +155,7 @@ def statuses() -> list[StatusResult]:
             status=each.status.word.lower(),
             succeeded_at=each.succeeded_at,
             next_run_at=each.next_run_at,
-            waits="" if each.scheduled else each.unscheduled,
+            waits="" if each.next_run_at else each.unscheduled,
             problems=each.problems,
         )
         for each in glances()
