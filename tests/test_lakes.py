@@ -525,6 +525,10 @@ def test_a_gap_in_the_log_is_refused(data, lake, project, duck):
         write(lake, [number])
     (lake / f"_delta_log/{1:020}.json").unlink()
     assert "lacks version 1" in project.connect(data, duck, {"t": {}}).attempt().error
+    checked = project.connect(data, duck).run("apply", project.file)
+    assert (checked.exit_code, checked.stderr.count("lacks version 1")) == (1, 1)
+    (data / "other.csv").write_text("id\n1\n")
+    assert "t is left out" in project.run("apply", project.file).stderr
 
 
 def test_hudi_copy_on_write(data, hudi_sample, project, duck):
@@ -786,6 +790,20 @@ def test_delta_in_s3(lake, duck, in_s3, entry, settings):
     DeltaTable(lake).delete("id = 1")
     in_s3(entry | {"format": "delta"})
     assert duck.rows("t", "id, name, part") == snapshot(lake)
+
+
+def test_a_sync_refuses_a_folder_that_has_become_a_lakes_partition(moto, project, duck):
+    bucket = moto.another()
+    login = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+    client = Session().create_client("s3", "us-east-1", endpoint_url=moto.server.url, **login)
+    config = {key: value for key, value in bucket.config.items() if key != "storage"}
+    source = SimpleNamespace(service="s3", config=lambda: config | {"prefix": "t/day=1"})
+    client.put_object(Bucket=bucket.name, Key="t/day=1/a.csv", Body=b"id\n1\n")
+    project.connect(source, duck, config={"table": "t"}).sync()
+    for key in ("t/_delta_log/0.json", "t/day=1/b.csv"):
+        client.put_object(Bucket=bucket.name, Key=key, Body=b"id\n2\n")
+    assert "inside the lake table at /t" in project.run("sync").output
+    assert duck.values("t", "id") == [1]
 
 
 @pytest.mark.parametrize(

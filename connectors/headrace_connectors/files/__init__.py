@@ -1,17 +1,15 @@
 """Files as a source: on this machine, in a bucket, on an SFTP server or at a URL."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import ClassVar
 
 from headrace.contract import (
     Check,
     Context,
-    Failed,
     FixData,
     FixSettings,
-    HeadraceError,
     Message,
     Misconfigured,
     Selection,
@@ -30,6 +28,7 @@ from headrace_connectors.files.grouping import Grouping, Lake, Part
 from headrace_connectors.files.places import LAKE_MARKERS, File, Place
 from headrace_connectors.files.settings import FileOptions, FilesSettings
 from headrace_connectors.files.table import TableOfFiles
+from headrace_connectors.tables import one_by_one
 
 
 class Files(Source):
@@ -62,20 +61,8 @@ class Files(Source):
     def read(
         self, selections: Sequence[Selection], states: Mapping[str, State], context: Context
     ) -> Iterator[Message]:
-        for selection in selections:
-            table, self._place.alive = selection.table.id, context.stays
-            parts, state = self._parts[table], states.get(table)
-            try:
-                if parts and isinstance(parts[0], Lake):
-                    yield from lakes.read(self._place, parts[0], selection, state, context)
-                else:
-                    files = [part for part in parts if isinstance(part, File)]
-                    reader = TableOfFiles(selection, self.options(table), state, context)
-                    yield from reader.read(files, all_listed=self._containers.all_opened)
-            except HeadraceError as error:
-                yield Failed(table, error)
-            finally:
-                self._place.alive = bool
+        read = partial(self._read, cache(self._place.require_outside_lakes))
+        return one_by_one(read, selections, states, context)
 
     def options(self, table: str) -> FileOptions:
         entry = closest(self.tables, table)
@@ -94,6 +81,27 @@ class Files(Source):
     def _new_place(self) -> Place:
         place: Place = self.settings.place()
         return place
+
+    def _read(
+        self,
+        outside_lakes: Callable[[], None],
+        selection: Selection,
+        state: State,
+        context: Context,
+    ) -> Iterator[Message]:
+        table, self._place.alive = selection.table.id, context.stays
+        parts = self._parts[table]
+        try:
+            if parts and isinstance(parts[0], Lake):
+                yield from lakes.read(self._place, parts[0], selection, state or None, context)
+            else:
+                files = [part for part in parts if isinstance(part, File)]
+                reader = TableOfFiles(selection, self.options(table), state, context)
+                if not all(map(reader.has_landed, files)):
+                    outside_lakes()
+                yield from reader.read(files, all_listed=self._containers.all_opened)
+        finally:
+            self._place.alive = bool
 
     def _table(self, name: str, parts: list[Part]) -> Table:
         options, found = self.options(name), [part for part in parts if isinstance(part, Lake)]

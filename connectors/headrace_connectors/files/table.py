@@ -50,7 +50,7 @@ class TableOfFiles:
         ledger, names = self._ledger, frozenset(file.name for file in files)
         gone = ledger.landed.keys() - names if all_listed else set()
         files = sorted(files, key=lambda file: (file.stamp[0], file.name))
-        failed = yield from self._look_at([file for file in files if not self._has_landed(file)])
+        failed = yield from self._look_at([file for file in files if not self.has_landed(file)])
         whole = {file.name for file, reader in self._readers.items() if not reader.sparse}
         self._columns = dict.fromkeys(ledger.columns(names - whole))
         for file, reader in self._readers.items():
@@ -63,7 +63,7 @@ class TableOfFiles:
             ledger.remove(gone)
         readable, outranked = [file for file in files if file not in failed], False
         for place, file in enumerate(readable):
-            if self._has_landed(file) or not self._wanted(file.name):
+            if self.has_landed(file) or not self._wanted(file.name):
                 continue
             if (columns := (yield from self._send(file))) is not None:
                 if self._key and not outranked:
@@ -77,7 +77,7 @@ class TableOfFiles:
             yield OnlyFiles(self._table, names)
             yield ledger.checkpoint(done=True)
 
-    def _has_landed(self, file: File) -> bool:
+    def has_landed(self, file: File) -> bool:
         entry = self._ledger.landed.get(file.name)
         return entry is not None and entry.stamp == file.stamp
 

@@ -45,7 +45,7 @@ class Place(ABC):
         """All at any depth, hidden or not. `folder` is empty, or ends in `/`."""
 
     def require_outside_lakes(self) -> None:  # noqa: B027
-        """For the checks, where asking about each folder above is too dear for every sync."""
+        """Before files are read, where to ask of each folder above is too dear for every sync."""
 
     def close(self) -> None:  # noqa: B027
         """Let go of any connection."""
