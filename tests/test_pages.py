@@ -25,6 +25,7 @@ from headrace_frontend import urls
 from headrace_frontend.guide import filled
 from headrace_frontend.settings_form import SettingsForm
 from headrace_frontend.tags import icon, prose, said
+from headrace_frontend.wording import grouped
 from tests.rig import crowd, postgres
 
 HTMX = {"headers": {"HX-Request": "true"}}
@@ -395,6 +396,22 @@ def test_likely_personal_data_is_told_by_name():
         c for c in f"{personal} {other}".split() if looks_personal("users", c)
     ] == personal.split()
     assert not looks_personal("products", "name")
+
+
+def test_a_fault_of_many_tables_is_said_once(signed_in, project, data, duck):
+    (data / "t.csv").write_text("id\n1\n")
+    project.connect(data, duck).apply()
+    lines = ["a: No. «<1>» Run: x", "b: No. «2» Run: x", "c: Other.", "No. Run: x", "So. Run: x"]
+    assert grouped(lines) == ["a, b: No. Run: x «<1>» «2»", *lines[2:]]
+    ended = {"status": "failed", "error": "\n".join(lines), "finished_at": timezone.now()}
+    Connection.objects.get().syncs.create(**ended)
+    page = signed_in("editor").get("/connections/shop").text
+    assert ("a, b: No." in page, "&lt;1&gt;" in page, "No change" in page) == (True, True, False)
+
+
+def test_a_form_shows_the_key_by_which_a_cure_names_a_setting():
+    form = SettingsForm(PostgresServer, None, {})
+    assert [form[name].key for name in ("host", "tunnel_host")] == ["", "tunnel_host"]
 
 
 def test_a_cure_is_copied_as_it_is():

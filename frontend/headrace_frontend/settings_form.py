@@ -30,6 +30,11 @@ class BoundSetting(forms.BoundField):
         return self.name in self.form.saved_secrets and not self.data
 
     @property
+    def key(self) -> str:
+        """As messages name it, unless its label says the same."""
+        return "" if str(self.label).casefold() == _in_words(self.name).casefold() else self.name
+
+    @property
     def filled_in(self) -> str | None:
         return self.form.filled_in.get(self.name)
 
