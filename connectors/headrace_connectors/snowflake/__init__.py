@@ -46,16 +46,8 @@ class Snowflake(SqlSource[Relation]):
         return Catalog(self._session, self.settings.source_schema)
 
     def check(self) -> Iterator[Check]:
-        settings = self.settings
-        return checked(
-            {
-                "Reach the host": settings.reach,
-                "Log in": lambda: settings.connect().close(),
-                "Use the warehouse": lambda: settings.use("WAREHOUSE", settings.warehouse),
-                "Use the database": lambda: settings.use("DATABASE", settings.database),
-                "Find tables": self.catalog().require_a_table,
-            }
-        )
+        own = {"Find tables": self.catalog().require_a_table}
+        return checked({**self.settings.account_checks(), **own})
 
     def look_up(self, setting: str) -> list[str]:
         return self.catalog().all_schemas()

@@ -26,16 +26,8 @@ class Snowflake(Destination):
     )
 
     def check(self) -> Iterator[Check]:
-        settings = self.settings
-        return checked(
-            {
-                "Reach the host": settings.reach,
-                "Log in": lambda: settings.connect().close(),
-                "Use the warehouse": lambda: settings.use("WAREHOUSE", settings.warehouse),
-                "Use the database": lambda: settings.use("DATABASE", settings.database),
-                "Create, stage, write and drop a table": self._rehearse,
-            }
-        )
+        own = {"Create, stage, write and drop a table": self._rehearse}
+        return checked({**self.settings.account_checks(), **own})
 
     @contextmanager
     def open(self, *, create: bool = True) -> Iterator[DeferredWarehouse]:

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -137,6 +137,15 @@ class SnowflakeAccount(Settings):
         if isinstance(ours.get("auth"), str):
             ours["auth"] = ours["auth"].lower()
         return ours
+
+    def account_checks(self) -> dict[str, Callable[[], object]]:
+        """Steps for `checked`."""
+        return {
+            "Reach the host": self.reach,
+            "Log in": lambda: self.connect().close(),
+            "Use the warehouse": lambda: self.use("WAREHOUSE", self.warehouse),
+            "Use the database": lambda: self.use("DATABASE", self.database),
+        }
 
     def reach(self) -> None:
         import httpx
