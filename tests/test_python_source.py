@@ -89,6 +89,13 @@ def test_its_secret_is_one_though_the_file_is_lost(shop, project):
     assert "token: ${SHOP_TOKEN}" in exported
     failed = project.run("sync")
     assert (failed.exit_code, "could not be imported" in failed.stderr) == (2, True)
+    assert "It must be beside" in failed.stderr
+    for code, cure in (
+        ("def (", "Correct the error in it."),
+        ("import absent", "Install `absent`"),
+    ):
+        (project.folder / "shop.py").write_text(code)
+        assert cure in project.run("sync").stderr
 
 
 def test_a_wrong_setting_is_named_and_nothing_is_stored(shop, project):

@@ -38,6 +38,7 @@ def test_a_wrong_setting_names_cause_and_cure(source, table, project, duck, wron
     refused = project.connect(source, duck, config=wrong(source)).attempt()
     assert (refused.exit_code, refused.status, said in refused.error) == (1, "failed", True)
     assert (Connection.objects.exists(), duck.path.exists()) == (False, False)
+    assert "A check failed, so nothing was changed. `apply --no-checks`" in refused.stderr
 
     project.apply("--no-checks")
     checked, synced = project.run("check", "shop"), project.attempt()

@@ -10,12 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from ipaddress import ip_address
 from urllib.parse import parse_qsl, quote
 
+import httpx
 import pytest
 from cryptography.hazmat.primitives import serialization
 
 from headrace.client import ApiError
 from headrace.contract import registry
-from headrace_connectors.web import client
+from headrace_connectors.web import client, wire
 from tests.rig.api import Answer, Api, made
 from tests.rig.tls import certificate, key_pem
 from tests.test_rest import ITEMS, items, read
@@ -226,6 +227,15 @@ def test_no_secret_is_logged_exported_or_kept(api, project, duck, caplog, monkey
     assert b64encode(f"ann:{MARKER}".encode()).decode() not in told
 
 
+def test_a_server_that_cannot_be_reached_is_given_its_reason():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = httpx.URL(f"http://127.0.0.1:{closed.getsockname()[1]}/?key=k")
+        with httpx.HTTPTransport() as transport, pytest.raises(httpx.ConnectError) as raised:
+            wire.send(transport, httpx.Request("GET", url), 1, "url")
+    assert wire.failure(raised.value, url).detail == "Connection refused"
+
+
 def test_a_new_host_needs_the_secrets_again(service, duck, api, other):
     api.token = MARKER
     service.connect(api, duck, tables={"items": ITEMS})
@@ -238,7 +248,7 @@ def test_a_new_host_needs_the_secrets_again(service, duck, api, other):
     patch(**masked)
     assert service.client.sync("shop", wait=True).tables["items"].inserted == 1
     for moved in ({"url": other.url}, {"token_url": other.url}, {"tls": "off"}):
-        with pytest.raises(ApiError, match="Enter the token again"):
+        with pytest.raises(ApiError, match=r"is checked, has changed\. Enter the token"):
             patch(**masked | moved)
     assert (other.asked, "s3cret" in service.log()) == ([], False)
 

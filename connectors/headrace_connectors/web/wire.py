@@ -1,6 +1,7 @@
 """One request to one server, at an address that has been checked."""
 
 import logging
+import re
 import ssl
 from typing import cast
 
@@ -118,7 +119,9 @@ def failure(error: httpx.RequestError, url: httpx.URL) -> HeadraceError:
             "Check that it speaks https, and whether it wants a `client_certificate`.",
         )
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        return TryAgain(f"`{host}` could not be reached.", "Check the URL, and any firewall.")
+        reason = re.sub(r"^\[\w+ -?\d+\] ", "", str(error))  # the socket's, which knows no URL
+        cure = "Check the URL, and any firewall."
+        return TryAgain(f"`{host}` could not be reached.", cure, detail=reason)
     silent = isinstance(error, httpx.TimeoutException)
     what = "fell silent" if silent else "broke off its reply"
     return TryAgain(f"`{host}` {what}.", "The next sync tries again.")

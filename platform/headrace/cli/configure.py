@@ -46,7 +46,7 @@ def apply_file(
             return place.apply(wanted, file.mistakes, **agreed)
         say("Nothing was changed. To go ahead without being asked, add --yes.")
     elif not result.stored:
-        say("Nothing was changed.")
+        say("A check failed, so nothing was changed. `apply --no-checks` stores it all the same.")
     return result
 
 

@@ -35,13 +35,24 @@ def load(reference: str) -> tuple[Any, str]:
     except (Exception, SystemExit) as error:
         raise Misconfigured(
             f"`{where}` could not be imported.",
-            "It must be beside the configuration file, or installed where Headrace runs.",
+            _cure(where, error),
             detail=f"{type(error).__name__}: {error}",
         ) from None
     if not hasattr(module, name):
         raise Misconfigured(f"`{where}` has no `{name}`.{did_you_mean(name, vars(module))}")
     file = Path(getattr(module, "__file__", None) or "")
     return getattr(module, name), _digest(file.read_bytes() if file.is_file() else b"")
+
+
+def _cure(where: str, error: BaseException) -> str:
+    module = error.name if isinstance(error, ModuleNotFoundError) else None
+    if where.endswith(".py"):
+        is_missing = isinstance(error, OSError) and error.filename == where
+    else:
+        is_missing = f"{where}.".startswith(f"{module}.")
+    if is_missing:
+        return "It must be beside the configuration file, or installed where Headrace runs."
+    return f"Install `{module}` where Headrace runs." if module else "Correct the error in it."
 
 
 def _run(path: Path) -> ModuleType:

@@ -146,7 +146,10 @@ def require_secrets_again(old: DestinationConfig, new: DestinationConfig, given:
     )
     for setting, secret in new.settings.secrets().items():
         if moved and secret and setting not in (*given, *new.settings.unsent_secrets):
-            again = f"The server's address has changed. Enter the {setting} again."
+            again = (
+                "The server's address, or how its identity is checked, has changed. "
+                f"Enter the {setting} again."
+            )
             raise Invalid(f"{new.name}: config.{setting}: {again}", {("config", setting): again})
 
 

@@ -67,8 +67,9 @@ class Parser:
         if not (entry := self.mistakes.validate(ConnectionEntry, data, place)):
             return None
         schema = snake_case(entry.landing_schema or name)
-        if schema.startswith((BOOKKEEPING_SCHEMA, "pg_", "information_schema")):
-            self.mistakes.add((*place, "schema"), f"`{schema}` is reserved. Set another `schema`.")
+        for prefix in filter(schema.startswith, (BOOKKEEPING_SCHEMA, "pg_", "information_schema")):
+            why = f"`{schema}` is reserved, as is every schema that starts with `{prefix}`."
+            self.mistakes.add((*place, "schema"), f"{why} Set another `schema`.")
         with self.mistakes.at((*place, "service")):
             if registry.is_added(entry.service):
                 entry = entry.model_copy(update={"service": self.located(entry.service)})
