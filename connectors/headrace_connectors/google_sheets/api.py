@@ -4,6 +4,7 @@ import json
 import random
 import time
 from contextlib import suppress
+from functools import lru_cache
 from http.client import HTTPException
 from typing import Any
 from urllib.parse import urlsplit
@@ -30,6 +31,18 @@ _SCOPE = "https://www.googleapis.com/auth/spreadsheets.readonly"
 _NETWORK_FAULTS = (OSError, HTTPException, httplib2.HttpLib2Error, TransportError)
 
 
+@lru_cache(1)
+def _spreadsheets(api_url: str) -> Any:
+    """Only makes requests. To build it takes a third of a second, most of it for docstrings."""
+    return build(
+        "sheets",
+        "v4",
+        http=httplib2.Http(),  # unused, but without one it would look for credentials of its own
+        static_discovery=True,
+        client_options={"api_endpoint": api_url.rstrip("/") + "/"},
+    ).spreadsheets()
+
+
 class SheetsApi:
     def __init__(self, settings: SheetsSettings) -> None:
         self._settings, self._key = settings, settings.key
@@ -44,14 +57,6 @@ class SheetsApi:
             decode_limit_hard=_REPLY_BYTES,
         )
         self._http.follow_redirects = False
-        # Given `http`, the client looks for no credentials of its own.
-        self._spreadsheets = build(
-            "sheets",
-            "v4",
-            http=self._http,
-            static_discovery=True,
-            client_options={"api_endpoint": settings.api_url.rstrip("/") + "/"},
-        ).spreadsheets()
 
     def log_in(self) -> None:
         try:
@@ -91,14 +96,14 @@ class SheetsApi:
     def _get_once(self, fields: str, cells: str | None) -> dict[str, Any]:
         if not self._credentials.valid:
             self.log_in()
-        request = self._spreadsheets.get(
+        request = _spreadsheets(self._settings.api_url).get(
             spreadsheetId=self._settings.sheet_id, ranges=cells, fields=fields, prettyPrint=False
         )
         # Not by `AuthorizedHttp`, which may also send the token to Google's IAM service.
         self._credentials.apply(request.headers)
         reply = None
         with suppress(ValueError):
-            reply = request.execute()
+            reply = request.execute(self._http)
         if not isinstance(reply, dict) or "sheets" not in reply:
             raise FixSettings("The answer is not one of the Sheets API's.", "Check `api_url`.")
         return reply
