@@ -1,4 +1,5 @@
 import gc
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,7 @@ from django.db.models.signals import post_migrate
 from headrace.contract import HeadraceError, Source, registry
 from headrace.control import broker
 from headrace.engine import reading
-from tests.rig import postgres, snowflake, ssh
+from tests.rig import postgres, snowflake, ssh, warm
 from tests.rig.browser import browsing
 from tests.rig.project import Project
 from tests.rig.service import Service, require
@@ -38,6 +39,18 @@ def no_public_authority(tmp_path_factory):
         for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS"):
             patch.setenv(name, str(trusted))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_starts():
+    warm.prepare()
+    Service.popen = warm.Popen
+
+
+@pytest.fixture
+def cold_starts(monkeypatch):
+    """Each command is the installed program, from its first import on."""
+    monkeypatch.setattr(Service, "popen", subprocess.Popen)
 
 
 @pytest.fixture(scope="session")

@@ -518,7 +518,7 @@ def test_edits_to_many_tables_outlast_searching_and_paging(dashboard, service, s
     assert set(synced) == {"t150", *(f"t22{n}" for n in range(10))}
 
 
-def test_somebody_elses_source_gets_everything_from_its_settings_and_guide(tmp_path):
+def test_somebody_elses_source_gets_everything_from_its_settings_and_guide(tmp_path, cold_starts):
     plugin = {"PYTHONPATH": str(Path(__file__).with_name("plugin")), "PYTHONDONTWRITEBYTECODE": "1"}
     with Service(tmp_path, **plugin) as service, browsing(service.serve()) as dashboard:
         dashboard.join().press("Use a local DuckDB file")

@@ -101,7 +101,7 @@ def syncing_process(service):
     return pid
 
 
-def test_the_demo_syncs_by_itself_and_ctrl_c_stops_everything(tmp_path):
+def test_the_demo_syncs_by_itself_and_ctrl_c_stops_everything(tmp_path, cold_starts):
     with Service(tmp_path) as service:
         service.serve("--demo")
         for name in ("demo_shop", "demo_files"):

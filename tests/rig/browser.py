@@ -98,7 +98,8 @@ class Dashboard:
 
 @contextmanager
 def browsing(service):
-    require(chromium := shutil.which("chromium"), "Chromium")
+    chromium = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the slower
+    require(chromium, "Chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=_OFFLINE)
         dashboard = Dashboard(browser, service)

@@ -7,10 +7,11 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psycopg2
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE
 
 PASSWORD = "rig-password"
 
@@ -37,6 +38,7 @@ class Server:
         self.folder = folder
         self.data = folder / "data"
         self.port = free_port()
+        self._admin = Database(self, "postgres")
 
     def run(self, program, *arguments):
         owner = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
@@ -63,13 +65,14 @@ class Server:
             self.run("pg_ctl", "stop", "-wD", self.data, "-m", "immediate")
 
     @contextmanager
-    def database(self, template="template1"):
-        name, admin = f"db_{uuid.uuid4().hex[:12]}", Database(self, "postgres")
-        admin.sql(f"CREATE DATABASE {name} TEMPLATE {template}")
+    def database(self):
+        name = f"db_{uuid.uuid4().hex[:12]}"
+        self._admin.sql(f"CREATE DATABASE {name}")
         try:
-            yield Database(self, name)
+            yield (database := Database(self, name))
         finally:
-            admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
+            database.disconnect()  # or the drop would wait 100 ms for it to be gone
+            self._admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 class Database:
@@ -78,6 +81,7 @@ class Database:
     def __init__(self, server, name):
         self.server = server
         self.name = name
+        self._idle = []
 
     def config(self, **changes):
         where = {"host": "127.0.0.1", "port": self.server.port, "database": self.name}
@@ -87,11 +91,28 @@ class Database:
         return psycopg2.connect(**self.config(), options="-c TimeZone=UTC -c DateStyle=ISO,YMD")
 
     def sql(self, statement, *parameters):
-        with closing(self.connect()) as connection:
-            connection.autocommit = True
+        connection = self._as_new()
+        try:
             with connection.cursor() as cursor:
                 cursor.execute(statement, parameters or None)
                 return cursor.fetchall() if cursor.description else None
+        finally:
+            if connection.info.transaction_status == TRANSACTION_STATUS_IDLE:
+                self._idle.append(connection)
+            else:
+                connection.close()
+
+    def disconnect(self):
+        while self._idle:
+            self._idle.pop().close()
+
+    def _as_new(self):
+        """To connect takes ten times as long as most statements."""
+        with suppress(IndexError, psycopg2.Error):  # the server may have ended it
+            (connection := self._idle.pop()).cursor().execute("DISCARD ALL")
+            return connection
+        (connection := self.connect()).autocommit = True
+        return connection
 
     def psql(self, *arguments):
         """The command line."""

@@ -1,6 +1,7 @@
 """A configuration file and the commands, as a user has them."""
 
 import json
+import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from click.testing import CliRunner
 from headrace.cli import main
 from headrace.control.syncs import run_sync
 from headrace.engine.job import Observer
-from tests.rig.service import HEADRACE
+from tests.rig.service import HEADRACE, call
 
 
 @dataclass
@@ -122,10 +123,8 @@ class Project:
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
         return subprocess.Popen([*program, *map(str, arguments)], text=True, **pipes)
 
-    def call(self, *arguments, **options):
-        with self.spawn(*arguments, **options) as process:
-            stdout, stderr = process.communicate(timeout=120)
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+    def call(self, *arguments, program=(HEADRACE,)):
+        return call([*program, *arguments], os.environ, Path.cwd())
 
     def home_bytes(self):
         return b"".join(path.read_bytes() for path in self.home.rglob("*") if path.is_file())

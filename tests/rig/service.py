@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import httpx
 import pytest
@@ -69,7 +69,26 @@ class Redis:
         self._process.wait()
 
 
+def call(command, environment, folder):
+    with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+        process = _launch(command, environment, folder, stdout, stderr)
+        try:
+            code = process.wait(120)
+        finally:
+            kill(process)
+        return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+
+
+def _launch(command, environment, folder, stdout, stderr):
+    streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+    popen = Service.popen if command[0] in (HEADRACE, sys.executable) else subprocess.Popen
+    return popen(list(map(str, command)), env=environment, cwd=folder, **streams)
+
+
 class Service(ExitStack):
+    popen = subprocess.Popen
+    """The tests put `warm.Popen` here, and the benchmarks do not."""
+
     def __init__(self, folder, **environment):
         super().__init__()
         self.folder = folder
@@ -89,9 +108,7 @@ class Service(ExitStack):
 
     def start(self, *arguments, program=(HEADRACE,)):
         with self._log.open("a") as log:
-            command = [*program, *map(str, arguments)]
-            options = {"env": self.environment, "cwd": self.folder, "stdout": log, "stderr": log}
-            process = subprocess.Popen(command, **options)
+            process = _launch([*program, *arguments], self.environment, self.folder, log, log)
         self.callback(kill, process)
         return process
 
@@ -120,9 +137,7 @@ class Service(ExitStack):
         return self
 
     def call(self, *arguments):
-        command = [HEADRACE, *map(str, arguments)]
-        options = {"env": self.environment, "cwd": self.folder, "stdin": subprocess.DEVNULL}
-        return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        return call([HEADRACE, *arguments], self.environment, self.folder)
 
     def new_key(self, role):
         made = json.loads(self.call("apikey", "create", role, "--role", role, "--json").stdout)

@@ -1,5 +1,8 @@
 """Reads what landed, through each database's own client."""
 
+import threading
+from functools import cache
+
 import duckdb
 
 OURS = ("_synced_at", "_deleted", "_file", "_line", "_id")
@@ -48,6 +51,15 @@ TYPES = {
 }
 
 
+_ATTACHING = threading.Lock()
+
+
+@cache
+def _duckdb():
+    """To start one takes ten times as long as to attach a file."""
+    return duckdb.connect().execute("SET GLOBAL TimeZone = 'UTC'")
+
+
 class DuckDBWarehouse(Warehouse):
     service = "duckdb"
 
@@ -56,8 +68,12 @@ class DuckDBWarehouse(Warehouse):
         self.config = {"path": str(path)}
 
     def sql(self, statement):
-        with duckdb.connect(self.path) as connection:
-            return connection.execute("SET TimeZone = 'UTC'").execute(statement).fetchall()
+        with _ATTACHING, _duckdb().cursor() as cursor:
+            cursor.execute(f"ATTACH '{self.path}' AS warehouse")
+            try:
+                return cursor.execute("USE warehouse").execute(statement).fetchall()
+            finally:
+                _duckdb().execute("DETACH warehouse")
 
     def dump(self):
         tables = self.sql("SELECT table_schema, table_name FROM information_schema.tables")
