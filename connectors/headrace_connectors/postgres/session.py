@@ -26,6 +26,9 @@ _READ_ONLY = "SET default_transaction_read_only = on"
 _MODE = "ISOLATION LEVEL REPEATABLE READ, READ ONLY"  # each time, as a user's SQL may SET things
 _BATCH_BYTES = {adbc_driver_postgresql.StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(4 << 20)}
 
+# Every value is cast to one of these, so the driver need not first read the whole catalog.
+_BUILT_IN_TYPES = {"adbc.postgresql.type_resolver_mode": "builtin"}
+
 
 class Session:
     def __init__(self, server: PostgresServer) -> None:
@@ -101,7 +104,8 @@ class Session:
     def _open_rows(self) -> None:
         with self.server.dsn() as dsn:
             try:
-                database = self._rows_cleanup.enter_context(adbc_driver_postgresql.connect(dsn))
+                database = adbc_driver_postgresql.connect(dsn, _BUILT_IN_TYPES)
+                self._rows_cleanup.enter_context(database)
                 self._rows = self._rows_cleanup.enter_context(adbc.AdbcConnection(database))
             except adbc.Error as error:
                 raise self.server.refusal(str(error)) from None
