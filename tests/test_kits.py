@@ -7,6 +7,7 @@ import pytest
 
 from headrace.contract import registry
 from headrace.contract.testkit.destination import DestinationKit
+from headrace.contract.testkit.samples import SAMPLES
 from headrace.contract.testkit.source import SourceKit
 from tests.rig import snowflake
 from tests.rig.postgres import free_port
@@ -126,9 +127,12 @@ class TestBigQueryDestination(DestinationKit):
 
 class TestSnowflakeDestination(DestinationKit):
     @pytest.fixture
-    def destination(self, snow, request):
-        if "decimal(2,2)" in request.node.name and not snowflake.REAL:
-            pytest.skip("the stand-in spells 0.5 as .5")
+    def sampled_types(self):
+        """The stand-in spells a decimal(2,2)'s 0.5 as .5."""
+        return [type_ for type_ in SAMPLES if snowflake.REAL or str(type_) != "decimal(2,2)"]
+
+    @pytest.fixture
+    def destination(self, snow):
         return build(registry.destination_class("snowflake"), **snow.config)
 
     @pytest.fixture

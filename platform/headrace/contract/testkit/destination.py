@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 import pytest
 
-from headrace.contract import Action, Kind, ReadAgain, Type, canonical, types
+from headrace.contract import Action, Kind, ReadAgain, Type, canonical, snake_case, types
 from headrace.contract.destination import (
     ACTION,
     ACTIVE,
@@ -34,28 +33,10 @@ from headrace.contract.destination import (
     unchanged_flag,
 )
 from headrace.contract.testkit import shared
+from headrace.contract.testkit.samples import CONVERSIONS, SAMPLES, SPELLINGS
 
 TARGET = Target("kits_schéma", "order")
 ITEMS = Shape({"id": types.INTEGER, "name": types.TEXT}, ("id",))
-
-# Of each type, values as they travel: native where Arrow has a type for it.
-SAMPLES: dict[Type, list[Any]] = {
-    types.BOOLEAN: [True, False],
-    types.INTEGER: [-(2**63), 2**63 - 1],
-    Type(Kind.DECIMAL, 38, 10): [Decimal("1e-10"), Decimal("-" + "9" * 28 + ".5"), Decimal(100)],
-    Type(Kind.DECIMAL, 2, 2): [Decimal("-0.5"), Decimal("0.00")],
-    types.FLOAT: [0.1, 2.0, -0.0, 1.7976931348623157e308, 5e-324, float("nan"), float("-inf")],
-    types.TEXT: shared.AWKWARD_TEXT,
-    types.BINARY: [b"", b"\0\xff\\x"],
-    types.DATE: [date.min, date.max],
-    types.TIME: ["00:00:00", "23:59:59.999999", "24:00:00"],
-    types.TIMESTAMP: [datetime.fromisoformat("1969-12-31 23:59:59.5")],
-    types.TIMESTAMPTZ: [datetime(2024, 3, 31, 1, 30, 0, 1, UTC), datetime(9999, 1, 1, tzinfo=UTC)],
-    types.INTERVAL: ["-14 months 3 days -100:02:03.000004", "0 months 0 days 24:00:00"],
-    types.UUID: ["00000000-0000-0000-0000-0000000000ff"],
-    types.JSON: ['{"a": [1, null]}', "null", '"text"'],
-    types.VERBATIM_JSON: ['{"a":1,  "a":2}'],
-}
 
 
 @contextmanager
@@ -107,6 +88,26 @@ def landed(destination: Destination, *columns: str, shape: Shape = ITEMS) -> lis
     return sorted((tuple(row[column] for column in columns) for row in rows), key=str)
 
 
+def _keyed(columns: Mapping[str, Type]) -> Shape:
+    return Shape({"id": types.INTEGER, **columns}, ("id",))
+
+
+def _level(columns: Mapping[str, list[Any]]) -> dict[str, pa.Array]:
+    """Made up to one length with nulls, of which each gets one at least."""
+    height = max(map(len, columns.values())) + 1
+    return {name: pa.array(each + [None] * (height - len(each))) for name, each in columns.items()}
+
+
+def _numbered(columns: Mapping[str, Any]) -> Stream:
+    return stream(id=range(max(map(len, columns.values()))), **columns)
+
+
+def _by_column(destination: Destination, columns: Mapping[str, Type]) -> dict[str, list[Any]]:
+    rows = landed(destination, "id", *columns, shape=_keyed(columns))
+    rows.sort(key=lambda row: int(row[0]))
+    return {name: [row[place] for row in rows] for place, name in enumerate(columns, 1)}
+
+
 def _held_by(capabilities: Capabilities, type_: Type) -> list[Any]:
     """The engine rescues the others."""
     if type_.kind is Kind.JSON and capabilities.parses_json:
@@ -136,52 +137,38 @@ class DestinationKit:
         with destination.open(create=False) as warehouse:
             assert warehouse.first_rows(TARGET, {"name": types.TEXT}, 2, 3) == [("🦆 l",)] * 2
 
-    @pytest.mark.parametrize("type_", SAMPLES, ids=str)
+    @pytest.fixture
+    def sampled_types(self) -> list[Type]:
+        """A stand-in may be wrong about one."""
+        return list(SAMPLES)
+
     @pytest.mark.parametrize("spelled", [False, True], ids=["native", "spelled"])
     def test_each_type_keeps_its_canonical_text(
-        self, destination: Destination, type_: Type, spelled: bool
+        self, destination: Destination, sampled_types: list[Type], spelled: bool
     ) -> None:
-        values = pa.array([*_held_by(destination.capabilities, type_), None])
-        texts = canonical(values, type_)
-        shape = Shape({"id": types.INTEGER, "value": type_}, ("id",))
-        rows = stream(id=range(len(values)), value=texts if spelled else values)
+        typed = {snake_case(str(type_)): type_ for type_ in sampled_types}
+        values = _level({n: _held_by(destination.capabilities, t) for n, t in typed.items()})
+        texts = {name: canonical(values[name], type_) for name, type_ in typed.items()}
+        shape, rows = _keyed(typed), _numbered(texts if spelled else values)
         with writing(destination, shape) as writer:
             writer.load_first(rows, distinct=True)
         with writing(destination, shape) as writer:
             assert writer.merge(rows, distinct=True) == Applied()
-            assert writer.converts("value", type_, types.TEXT)
+            assert [n for n, t in typed.items() if not writer.converts(n, t, types.TEXT)] == []
             writer.index()
         with writing(destination, shape) as writer:
-            writer.retype("value", type_, types.TEXT)
+            for name, type_ in typed.items():
+                writer.retype(name, type_, types.TEXT)
             writer.settle("retyped")
-        shape = Shape({"id": types.INTEGER, "value": types.TEXT}, ("id",))
-        expected = sorted(((text,) for text in texts.to_pylist()), key=str)
-        assert landed(destination, "value", shape=shape) == expected
+        found = _by_column(destination, dict.fromkeys(typed, types.TEXT))
+        assert found == {name: each.to_pylist() for name, each in texts.items()}
 
-    @pytest.mark.parametrize(
-        ("old", "value", "new", "exact"),
-        [
-            (types.INTEGER, "5", types.FLOAT, True),
-            (types.INTEGER, "9007199254740993", types.FLOAT, False),
-            (types.FLOAT, "2", types.INTEGER, True),
-            (types.FLOAT, "1.5", types.INTEGER, False),
-            (Type(Kind.DECIMAL, 5, 2), "1.25", Type(Kind.DECIMAL, 5, 1), False),
-            (Type(Kind.DECIMAL, 5, 2), "100.5", Type(Kind.DECIMAL, 3, 1), False),
-            (types.TEXT, "7", types.INTEGER, True),
-            (types.TEXT, "007", types.INTEGER, False),
-            (types.TEXT, "1.50", Type(Kind.DECIMAL, 5, 2), True),
-            (types.TEXT, "seven", types.INTEGER, False),
-            (types.TIMESTAMP, "2024-01-01 00:00:00", types.DATE, True),
-            (types.TIMESTAMP, "2024-01-01 00:00:01", types.DATE, False),
-        ],
-        ids=str,
-    )
-    def test_knows_what_converts_exactly(
-        self, destination: Destination, old: Type, value: str, new: Type, exact: bool
-    ) -> None:
-        with writing(destination, Shape({"id": types.INTEGER, "value": old}, ("id",))) as writer:
-            writer.load_first(stream(id=[1], value=[value]), distinct=True)
-            assert writer.converts("value", old, new) is exact
+    def test_knows_what_converts_exactly(self, destination: Destination) -> None:
+        cases = {f"case_{number}": case for number, case in enumerate(CONVERSIONS)}
+        with writing(destination, _keyed({n: c.old for n, c in cases.items()})) as writer:
+            writer.load_first(_numbered({n: [c.value] for n, c in cases.items()}), distinct=True)
+            found = [c._replace(exact=writer.converts(n, c.old, c.new)) for n, c in cases.items()]
+            assert found == CONVERSIONS
             assert writer.count_live() == 1
 
     def test_merge_writes_only_what_differs(self, destination: Destination) -> None:
@@ -224,25 +211,13 @@ class DestinationKit:
         found = landed(destination, "id", DELETED, shape=shape)
         assert [int(n) - count for n, gone in found if gone == "true"] == [0, count - 2, count - 1]
 
-    @pytest.mark.parametrize(
-        ("type_", "spellings"),
-        [
-            (types.BOOLEAN, {"TRUE": "true", "f": "false"}),
-            (Type(Kind.DECIMAL, 20, 6), {"1e-05": "0.00001", "1.50": "1.5"}),
-            (types.TIME, {"01:02:03.500": "01:02:03.5"}),
-            (types.TIMESTAMP, {"2024-01-02T03:04": "2024-01-02 03:04:00"}),
-            (types.TIMESTAMPTZ, {"2024-01-02T03:04:05+01:00": "2024-01-02 02:04:05+00"}),
-        ],
-        ids=["boolean", "decimal", "time", "timestamp", "timestamptz"],
-    )
-    def test_reads_the_spellings_of_text_files(
-        self, destination: Destination, type_: Type, spellings: Mapping[str, str]
-    ) -> None:
-        shape = Shape({"id": types.INTEGER, "value": type_}, ("id",))
-        with writing(destination, shape) as writer:
-            writer.load_first(stream(id=range(len(spellings)), value=[*spellings]), distinct=True)
-        found = landed(destination, "id", "value", shape=shape)
-        assert [text for _, text in found] == list(spellings.values())
+    def test_reads_the_spellings_of_text_files(self, destination: Destination) -> None:
+        typed = {snake_case(str(type_)): type_ for type_ in SPELLINGS}
+        written = _level({name: list(SPELLINGS[t]) for name, t in typed.items()})
+        read = _level({name: list(SPELLINGS[t].values()) for name, t in typed.items()})
+        with writing(destination, _keyed(typed)) as writer:
+            writer.load_first(_numbered(written), distinct=True)
+        assert _by_column(destination, typed) == {n: each.to_pylist() for n, each in read.items()}
 
     def test_equal_rows_without_a_key_are_numbered(self, destination: Destination) -> None:
         shape = Shape({ROW_ID: types.TEXT}, (ROW_ID,))
