@@ -60,7 +60,7 @@ def apply(project, monkeypatch):
         ("15m", "0m", "line 9: connections.shop.every: An interval runs from 1m to 1d"),
         ("every: 15m", "timezone: Mars", "line 9: connections.shop.timezone: Write the name of a time zone"),
         ("every: 15m", "schema: _headrace", "line 9: connections.shop.schema: `_headrace` is reserved"),
-        ("every: 15m", "schema: pg_tls", "`pg_tls` is reserved, as is every schema that starts with `pg_`."),
+        ("every: 15m", "schema: pg_tls", "line 9: connections.shop.schema: `pg_tls` is reserved, as is every schema that starts with `pg_`."),
         ("      user: reader\n", "", "line 10: connections.shop.config.user: This is required."),
         ("user: reader", "user: a\n      user: b", "line 14: connections.shop.config.user: This key is given twice."),
         ("localhost", "localhost:5432", "line 11: connections.shop.config.host: Give only the host"),

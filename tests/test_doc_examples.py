@@ -42,7 +42,8 @@ APPLIED_ELSEWHERE = (
     "docs/sources/singer.md",
     "docs/writing-a-source.md",
 )
-# The first are how this suite is run. There is no Docker engine for the second.
+# test_service runs scripts/run, and the Compose file's commands, as there is no Docker engine.
+# The other scripts are this suite, and the benchmarks.
 NOT_RUN = ("scripts/", "docker compose")
 
 

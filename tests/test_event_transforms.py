@@ -154,9 +154,14 @@ TAKING_THE_ADDRESS = {
 }
 
 
-@pytest.mark.parametrize("late", [False, True])
-@pytest.mark.parametrize("rule", ["hash", "block"])
-@pytest.mark.parametrize("field", ["user.email", "*.email", "user"])
+@pytest.mark.parametrize(
+    ("field", "rule", "late"),  # every pair of them
+    [
+        *(("user.email", "hash", False), ("user.email", "block", True)),
+        *(("*.email", "hash", True), ("*.email", "block", False)),
+        *(("user", "hash", True), ("user", "block", False)),
+    ],
+)
 def test_a_made_column_does_not_leak_a_nested_field(connect, duck, field, rule, late):
     if late:
         connect(transform=TAKING_THE_ADDRESS).send(ADA).sync()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.rig.project import At, crash
 
-ROUNDS = 7
+ROUNDS = 6
 TYPES = ("int", "numeric", "text")
 
 

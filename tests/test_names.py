@@ -93,7 +93,7 @@ def test_a_duckdb_file_may_be_named_like_its_schema(data, project, duck):
     project.connect(data, duck).sync()
     (data / "t.csv").write_text("v\n2\n")
     project.sync()
-    assert duck.sql("SELECT v FROM shop.shop.t WHERE NOT _deleted") == [(2,)]
+    assert duck.values("t", "v") == [2]
 
 
 def test_copies_in_the_source_database_are_not_copied_again(project, pg):

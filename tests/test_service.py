@@ -101,9 +101,11 @@ def syncing_process(service):
     return pid
 
 
-def test_the_demo_syncs_by_itself_and_ctrl_c_stops_everything(tmp_path, cold_starts):
+@pytest.mark.skipif("HEADRACE_TESTS_SET_UP" not in os.environ, reason="needs scripts/test")
+def test_the_readmes_command_runs_the_demo_and_ctrl_c_stops_everything(tmp_path, cold_starts):
     with Service(tmp_path) as service:
-        service.serve("--demo")
+        service.process = service.start("--port", service.port, program=[ROOT / "scripts/run"])
+        service.ready()
         for name in ("demo_shop", "demo_files"):
             until(lambda name=name: service.connection(name)["succeeded_at"])
         assert latest(service, "demo_shop").trigger == "schedule"

@@ -166,3 +166,11 @@ def test_a_narrow_terminal_loses_no_digit_and_no_column(monkeypatch, capsys):
         40,
         ["1234567890", "[b]xxxx", "123,456,789"],
     )
+
+
+def test_a_destination_that_cannot_be_opened_is_called_so(project, data, duck):
+    (data / "t.csv").write_text("v\n1\n")
+    project.connect(data, duck).sync()
+    duck.path.write_text("not a database")
+    for command in (("tables", "shop"), ("rows", "shop", "t"), ("verify", "shop"), ("sync",)):
+        assert "The destination: DuckDB cannot open" in project.run(*command).stderr, command

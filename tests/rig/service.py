@@ -70,13 +70,14 @@ class Redis:
 
 
 def call(command, environment, folder):
-    with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
+    with NamedTemporaryFile() as stdout, NamedTemporaryFile() as stderr:
         process = _launch(command, environment, folder, stdout, stderr)
         try:
             code = process.wait(120)
         finally:
             kill(process)
-        return subprocess.CompletedProcess(command, code, stdout.read(), stderr.read())
+        outputs = (Path(each.name).read_text() for each in (stdout, stderr))
+        return subprocess.CompletedProcess(command, code, *outputs)
 
 
 def _launch(command, environment, folder, stdout, stderr):
@@ -112,11 +113,11 @@ class Service(ExitStack):
         self.callback(kill, process)
         return process
 
-    def serve(self, *options):
-        if not (options or self.home.exists() or "HEADRACE_DATABASE_URL" in self.environment):
+    def serve(self):
+        if not (self.home.exists() or "HEADRACE_DATABASE_URL" in self.environment):
             blank, self.key = _blank_home()
             shutil.copytree(Path(blank.name, "service"), self.home)
-        self.process = self.start("serve", "--port", self.port, *options)
+        self.process = self.start("serve", "--port", self.port)
         return self.ready()
 
     def ready(self):
