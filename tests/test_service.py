@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -220,6 +221,21 @@ def test_a_sync_asked_for_while_redis_is_away_runs_once(tmp_path, small, pg):
         assert service.client.wait(started.id).tables["t"].inserted == 1
         assert service.client.check("shop")
         assert len(service.client.syncs("shop")) == 1
+
+
+def test_a_busy_worker_goes_on_though_its_syncs_ended_while_redis_was_away(tmp_path, small, pg):
+    with Service(tmp_path) as service:
+        service.use_redis().start("serve", "--port", service.port, "--slots", 1)
+        service.ready().connect(small, pg)
+        with locked(small, "t") as wait_for_reader:
+            started = service.client.sync("shop")
+            wait_for_reader()
+            service.redis.stop()
+        service.client.wait(started.id)
+        time.sleep(1)  # for the worker to find that it cannot tell Redis
+        service.redis.start()
+        again = service.client.sync("shop")
+        until(lambda: service.client.sync_numbered(again.id).status == "success", 40)
 
 
 def test_a_passing_fault_is_retried(service, small, pg):

@@ -70,7 +70,8 @@ def _transport() -> dict[str, Any]:
         timeouts = {"socket_timeout": 5, "socket_connect_timeout": 5}
         return {
             "broker_url": url,
-            "broker_transport_options": timeouts,
+            # With it, a message whose end Redis was not there to hear would keep its slot for ever.
+            "broker_transport_options": timeouts | {"ack_emulation": False},
             "worker_prefetch_multiplier": 1,
             "task_acks_late": True,  # or a busy worker would hold a sync that an idle one could run
         }
