@@ -102,6 +102,8 @@ document.addEventListener(
   },
   true,
 );
+// Nor does it select the label of a button since disabled, which would keep that from being redrawn.
+document.addEventListener("selectstart", (event) => $("button:disabled:hover") && event.preventDefault());
 
 // Requests
 
@@ -120,13 +122,17 @@ document.addEventListener("htmx:afterRequest", ({ detail: { xhr, elt } }) => {
 });
 
 // A live region is redrawn only when nobody is in the middle of using it, and focus is put back.
-let focused;
+let focused, redrawing;
 document.addEventListener("htmx:oobBeforeSwap", (event) => {
   const region = event.detail.target;
   const selection = getSelection();
   const selected = !selection.isCollapsed && selection.containsNode(region, true);
   const inUse = selected || region.matches(":active") || $("details[open]:not([data-redraws])", region);
-  if (inUse) return event.preventDefault();
+  if (inUse) {
+    clearTimeout(redrawing); // the next poll may be half a minute away
+    redrawing = setTimeout(() => htmx.trigger(document.body, "refresh"), 2000);
+    return event.preventDefault();
+  }
   if (!region.contains(document.activeElement)) return;
   const { id, href } = document.activeElement;
   const alike = (each) => (id ? each.id === id : each.href === href);
