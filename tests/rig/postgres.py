@@ -14,6 +14,8 @@ import psycopg2
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE
 
 PASSWORD = "rig-password"
+_END_READERS_OF_SLOTS = """SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity
+    WHERE datname = %s AND backend_type = 'walsender'"""
 
 
 def programs():
@@ -72,6 +74,9 @@ class Server:
             yield (database := Database(self, name))
         finally:
             database.disconnect()  # or the drop would wait 100 ms for it to be gone
+            # FORCE does not end the reader of a slot, which a running server would start again.
+            self._admin.sql(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+            self._admin.sql(_END_READERS_OF_SLOTS, name)
             self._admin.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 

@@ -5,6 +5,8 @@ from functools import cache
 
 import duckdb
 
+from tests.rig.service import until
+
 OURS = ("_synced_at", "_deleted", "_file", "_line", "_id")
 
 
@@ -69,11 +71,19 @@ class DuckDBWarehouse(Warehouse):
 
     def sql(self, statement):
         with _ATTACHING, _duckdb().cursor() as cursor:
-            cursor.execute(f"ATTACH '{self.path}' AS warehouse")
+            until(lambda: self._attached(cursor))
             try:
                 return cursor.execute("USE warehouse").execute(statement).fetchall()
             finally:
                 _duckdb().execute("DETACH warehouse")
+
+    def _attached(self, cursor):
+        """Not while a server's sync or check has the file."""
+        try:
+            return cursor.execute(f"ATTACH '{self.path}' AS warehouse")
+        except duckdb.IOException as error:
+            if "Conflicting lock" not in str(error):
+                raise
 
     def dump(self):
         tables = self.sql("SELECT table_schema, table_name FROM information_schema.tables")
