@@ -48,7 +48,8 @@ def kill(process):
     if process.poll() is None:
         for pid in (process.pid, *descendants(process.pid)):
             with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+                leads = os.getpgid(pid) == pid  # it may have forked since it was listed
+                (os.killpg if leads else os.kill)(pid, signal.SIGKILL)
         process.wait()
 
 

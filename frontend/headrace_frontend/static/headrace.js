@@ -102,8 +102,6 @@ document.addEventListener(
   },
   true,
 );
-// Nor does it select the label of a button since disabled, which would keep that from being redrawn.
-document.addEventListener("selectstart", (event) => $("button:disabled:hover") && event.preventDefault());
 
 // Requests
 
@@ -126,7 +124,8 @@ let focused, redrawing;
 document.addEventListener("htmx:oobBeforeSwap", (event) => {
   const region = event.detail.target;
   const selection = getSelection();
-  const selected = !selection.isCollapsed && selection.containsNode(region, true);
+  const ofALabel = selection.anchorNode?.parentElement?.closest("button"); // by a double click
+  const selected = !selection.isCollapsed && !ofALabel && selection.containsNode(region, true);
   const inUse = selected || region.matches(":active") || $("details[open]:not([data-redraws])", region);
   if (inUse) {
     clearTimeout(redrawing); // the next poll may be half a minute away
