@@ -2,8 +2,10 @@
 
 import subprocess
 import threading
+from contextlib import suppress
 
 import asyncssh
+import psycopg2
 import pytest
 
 from headrace.contract import FixSettings
@@ -149,7 +151,12 @@ class Conflicting(Observer):
 
 def replayed(primary, standby):
     [(written,)] = primary.sql("SELECT pg_current_wal_insert_lsn() - 40")
-    until(lambda: standby.sql("SELECT pg_last_wal_replay_lsn() >= %s", written) == [(True,)])
+    until(lambda: holds(standby, f"SELECT pg_last_wal_replay_lsn() >= '{written}'"))
+
+
+def holds(standby, condition):
+    with suppress(psycopg2.OperationalError):  # it cancels the test's own reads too
+        return standby.sql(condition)[0][0]
 
 
 @pytest.mark.parametrize("entry", [{}, {"cursor": "stamp"}], ids=["compare", "cursor"])
@@ -177,8 +184,8 @@ def test_a_standby_syncs_through_a_tunnel_though_reads_are_cancelled(
         finally:
             stop.set()
             writer.join()
-        cancelled = "SELECT sum(confl_snapshot) FROM pg_stat_database_conflicts"
-        until(lambda: standby.sql(cancelled)[0][0] > 0)
+        cancelled = "SELECT sum(confl_snapshot) > 0 FROM pg_stat_database_conflicts"
+        until(lambda: holds(standby, cancelled))
         source.sql("DELETE FROM t WHERE id = 7")
         replayed(source, standby)
         project.sync()

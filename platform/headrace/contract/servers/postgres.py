@@ -125,6 +125,8 @@ class PostgresServer(DatabaseServer):
     def refusal(self, said: str) -> HeadraceError:
         """Why connecting failed. libpq gives no error code at this stage, only text."""
         where, user, database = f"{self.host}:{self.port}", self.user, self.database
+        if "conflict with recovery" in said:
+            return failure(None, said)
         if re.search("password authentication failed|no password supplied|role .* not exist", said):
             return FixSettings(
                 f"{where} refused the password of user `{user}`.", "Check `user` and `password`."
