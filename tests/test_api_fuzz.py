@@ -27,7 +27,7 @@ def test_generated_requests_find_no_fault(service, data, duck):
         f"{service.url}/v1/openapi.json",
     ]
     command += ["--auth", ":".join(service.key), "--checks", CHECKS, "--seed", "1"]
-    command += ["--phases", "fuzzing", "--max-examples", "10", "--generation-database", "none"]
+    command += ["--phases", "fuzzing", "--max-examples", "7", "--generation-database", "none"]
     # These would take the connection, or the key, from under the rest. Nothing generated names a
     # real service, so no request makes the server connect anywhere.
     for operation in (

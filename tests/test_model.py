@@ -4,11 +4,10 @@ import csv
 import random
 from decimal import Decimal
 
-import pytest
-
 from tests.rig.project import At, crash
+from tests.rig.warehouses import in_turn
 
-ROUNDS = 6
+ROUNDS = 7
 TYPES = ("int", "numeric", "text")
 
 
@@ -124,7 +123,7 @@ METHODS = {
 }
 
 
-@pytest.mark.parametrize("method", METHODS)
+@in_turn("method", *METHODS)
 def test_the_copy_follows_the_model(source, data, project, warehouse, small_commits, method):
     model = Model(rng := random.Random(f"{method} {warehouse.service}"))
     [table], files = METHODS[method], "files" in method

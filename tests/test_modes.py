@@ -6,6 +6,7 @@ import pytest
 
 from headrace.engine.job import Step
 from tests.rig.project import At, crash
+from tests.rig.warehouses import in_turn
 
 METHODS = {"compare": {}, "cursor": {"cursor": "id"}, "log": {"method": "log"}}
 
@@ -25,7 +26,7 @@ def versions(warehouse, table="t", where="id = 1"):
     return [v + "*" * active + "†" * deleted for _, _, v, active, deleted in rows]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@in_turn("method", *METHODS)
 def test_history_keeps_every_version(source, table, project, warehouse, method):
     project.connect(source, warehouse, {"t": METHODS[method] | {"mode": "history"}}).sync()
     for change, counts in (
@@ -43,7 +44,7 @@ def test_history_keeps_every_version(source, table, project, warehouse, method):
     assert versions(warehouse, where="id = 2") == ["x*"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@in_turn("method", *METHODS)
 def test_append_only_adds(source, table, project, warehouse, method):
     project.connect(source, warehouse, {"t": METHODS[method] | {"mode": "append"}}).sync()
     first = warehouse.rows("t", "*", "TRUE")

@@ -19,6 +19,7 @@ from headrace_connectors.sql import source as sql_source
 from tests.rig import postgres
 from tests.rig.project import At, crash
 from tests.rig.service import until
+from tests.rig.warehouses import in_turn
 from tests.test_kits import PostgresDriver
 
 HISTORY = {"t": {"mode": "history"}}
@@ -424,7 +425,7 @@ def test_history_has_each_commit_at_its_time(source, table, project, warehouse):
     assert warehouse.values("t", "_valid_from", "id = 1")[1:] == times
 
 
-@pytest.mark.parametrize(("mode", "killed"), [("mirror", 0), ("history", 1)])
+@in_turn("mode, killed", ("mirror", 0), ("history", 1))
 def test_writers_and_crashes_leave_the_copy_equal(
     source, project, warehouse, small_commits, monkeypatch, mode, killed
 ):

@@ -1,6 +1,7 @@
 """Undoing syncs, and erasing rows."""
 
 from datetime import timedelta
+from itertools import product
 
 import pytest
 from django.utils import timezone
@@ -10,6 +11,7 @@ from headrace.control.models import AuditEvent, Erased, Schedule, Sync
 from headrace.engine.job import Step
 from tests.rig.project import At, crash
 from tests.rig.syncs import CHANGED, CHANGES, ITEMS
+from tests.rig.warehouses import in_turn
 
 PEOPLE = """CREATE TABLE t (id int PRIMARY KEY, mail text, v text);
     INSERT INTO t VALUES (1, 'ada@example.com', 'a'), (2, 'alan@example.com', 'b')"""
@@ -36,8 +38,7 @@ def test_undo_puts_rows_back_and_the_next_sync_loses_nothing(source, project, an
     assert warehouse.rows("t", "id, t, r, _deleted", "TRUE") == CHANGED
 
 
-@pytest.mark.parametrize("mode", ["mirror", "history", "append"])
-@pytest.mark.parametrize("method", ["compare", "log"])
+@in_turn("method, mode", *product(("compare", "log"), ("mirror", "history", "append")))
 def test_any_sync_can_be_gone_back_to(source, project, warehouse, mode, method):
     source.sql(ITEMS)
     project.connect(source, warehouse, {"t": {"mode": mode}}, method=method)

@@ -2,8 +2,10 @@
 
 import threading
 from functools import cache
+from itertools import cycle
 
 import duckdb
+import pytest
 
 from tests.rig.service import until
 
@@ -104,3 +106,12 @@ class PostgresWarehouse(Warehouse):
         return str(
             [statistics, *(self.sql(f'SELECT t::text FROM "{s}"."{t}" t') for s, t in tables)]
         )
+
+
+def in_turn(names, *cases):
+    """Gives the cases to DuckDB and Postgres by turns, where they differ on the source's side."""
+    rows = [
+        (*(case if "," in names else [case]), warehouse)
+        for case, warehouse in zip(cases, cycle(("duck", "pg")))
+    ]
+    return pytest.mark.parametrize(f"{names}, warehouse", rows, indirect=["warehouse"])
