@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tomllib
 from collections import Counter
@@ -15,15 +16,21 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.handlers import Sink
 
 from headrace.contract import registry
+from headrace.contract.catalogue import listing
 from headrace.control.jobs import blob_settings
 from headrace.control.json_schema import json_schema
 from headrace.control.keys import Keyring
 from headrace.engine.choices import Choices, TableChoice
 from headrace.engine.job import Job, Observer
 from headrace.engine.sync import sync
+from headrace_frontend.guide import fill
+from headrace_frontend.settings_form import SettingsForm
+from tests.rig.destinations import SQLiteWarehouse
 from tests.rig.docs import PAGES, ROOT, example, examples
 from tests.rig.postgres import free_port
+from tests.rig.service import require
 from tests.rig.sheets import FakeSheets
+from tests.rig.warehouses import DuckDBWarehouse
 
 SHOP = """CREATE TABLE customers (id int PRIMARY KEY); INSERT INTO customers VALUES (17), (18);
     CREATE TABLE orders (id int PRIMARY KEY, email text);
@@ -186,6 +193,31 @@ def run_headrace(words, request):
     result = shop.run(*words[:-1], answer="y\n")
     assert result.exit_code == 0, result.output
     (shop.folder / file).write_text(result.stdout)
+
+
+def typed_from_the_guide(side, service, path, then=""):
+    """What the guide's command prints, as the form fills it in for that path."""
+    form = SettingsForm(registry.settings_class(side, service), None, {"path": str(path)})
+    [line] = re.findall("(?s)```sh\n(.*?)```", fill(listing(side, service).guide, form, {}))
+    require(shutil.which(program := line.split()[0]), program)
+    return subprocess.check_output(line, shell=True, input=then, text=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "table"), [(DuckDBWarehouse, "shop.orders"), (SQLiteWarehouse, "shop__orders")]
+)
+def test_a_guides_command_opens_what_has_landed(project, data, kind, table):
+    (data / "orders.csv").write_text("id\n40\n2\n")
+    project.connect(data, warehouse := kind(project.folder / "Zoë's warehouse.db")).sync()
+    asked = f".mode list\nSELECT sum(id) FROM {table};"
+    answer = typed_from_the_guide("destination", warehouse.service, warehouse.path, asked)
+    assert answer.split()[-1] == "42"
+
+
+def test_the_guides_command_gives_a_sqlite_source_its_log(tmp_path):
+    (file := SQLiteWarehouse(tmp_path / "Zoë's app.db")).sql("CREATE TABLE t (v)")
+    typed_from_the_guide("source", "sqlite", file.path)
+    assert file.sql("PRAGMA journal_mode") == [("wal",)]
 
 
 def test_no_program_is_without_a_test():

@@ -25,7 +25,6 @@ from headrace_frontend import urls
 from headrace_frontend.guide import filled
 from headrace_frontend.settings_form import SettingsForm
 from headrace_frontend.tags import icon, prose, said
-from headrace_frontend.wording import grouped
 from tests.rig import crowd, postgres
 
 HTMX = {"headers": {"HX-Request": "true"}}
@@ -398,15 +397,35 @@ def test_likely_personal_data_is_told_by_name():
     assert not looks_personal("products", "name")
 
 
-def test_a_fault_of_many_tables_is_said_once(signed_in, project, data, duck):
-    (data / "t.csv").write_text("id\n1\n")
-    project.connect(data, duck).apply()
-    lines = ["a: No. «<1>» Run: x", "b: No. «2» Run: x", "c: Other.", "No. Run: x", "So. Run: x"]
-    assert grouped(lines) == ["a, b: No. Run: x «<1>» «2»", *lines[2:]]
-    ended = {"status": "failed", "error": "\n".join(lines), "finished_at": timezone.now()}
-    Connection.objects.get().syncs.create(**ended)
-    page = signed_in("editor").get("/connections/shop").text
-    assert ("a, b: No." in page, "&lt;1&gt;" in page, "No change" in page) == (True, True, False)
+def test_a_fault_of_many_tables_is_said_once(signed_in, project, source, duck):
+    names = [f"t{number:02}" for number in range(12)]
+    source.sql("".join(f"CREATE TABLE {name} AS SELECT 'x' AS v;" for name in [*names, "other"]))
+    tables = {name: {"query": f"SELECT v::int FROM {name}"} for name in names}
+    project.connect(source, duck, tables | {"other": {"cursor": "nope"}}).apply("--no-checks")
+    synced = json.loads(project.run("sync", "--json").stdout)["syncs"][0]
+    [other, alike] = sorted(synced["error"].splitlines())
+    lead = f"{', '.join(names[:10])} and 2 more: "
+    assert (other.startswith("other: "), alike.startswith(lead), alike.count("«")) == (
+        True,
+        True,
+        1,
+    )
+    assert lead in signed_in("editor").get("/connections/shop").text
+    logged = project.do("logs", "shop").stdout
+    assert [logged.count(f"{name}: ") for name in names] == [1] * 12
+
+
+def test_a_table_of_files_unfolds_its_format_only_if_at_fault(signed_in, project, data, duck):
+    (data / "good.csv").write_text("day\n2024-04-03\n")
+    (data / "unclear.csv").write_text("day\n03/04/2024\n")
+    project.connect(data, duck).apply("--no-checks")
+    project.do("tables", "shop")
+    editor = signed_in("editor")
+    for table, unfolded in (("good", False), ("unclear", True)):
+        panel = editor.get(f"/connections/shop/schema/table?table={table}").text
+        usual, _, more = panel.partition('<details class="more"')
+        assert ("Date format" in usual, "Date format" in more) == (False, True)
+        assert more.startswith(" open") == unfolded
 
 
 def test_a_form_shows_the_key_by_which_a_cure_names_a_setting():

@@ -28,7 +28,6 @@ from headrace_frontend import status, wording
 
 register = template.Library()
 register.filter("counted", wording.counted)
-register.filter("grouped", wording.grouped)
 register.filter("duration", wording.duration)
 register.filter("frequency", wording.frequency)
 register.filter("status", lambda word: OF_SYNC[word])

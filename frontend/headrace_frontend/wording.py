@@ -1,13 +1,9 @@
 """Times, durations and counts, as a person would say them."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterable
 from datetime import datetime
 
 from django.utils import timezone
 
-from headrace.contract.errors import without_detail
 from headrace.control import schedules
 
 TASKS = {"verify": "Verification", "dry_run": "Dry run", "undo": "Undo", "erase": "Erasure"}
@@ -20,27 +16,10 @@ TRIGGERS = {
     "verification": "a verification",
     "recovery": "the checks passing again",
 }
-_OF_A_TABLE = re.compile(r"((?:(?!\. |: )[^«])+): (.*)")
-_TABLES_NAMED = 10
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def grouped(lines: Iterable[str]) -> list[str]:
-    """What is said of several tables is said once, with all the details that came with it."""
-    groups: dict[tuple[bool, str], dict[str, str]] = defaultdict(dict)
-    for line in lines:
-        table, message = found.groups() if (found := _OF_A_TABLE.fullmatch(line)) else ("", line)
-        groups[bool(table), without_detail(message)][line] = table
-    said = []
-    for (_, words), alike in groups.items():
-        tables = list(dict.fromkeys(filter(None, alike.values())))
-        more = f" and {len(tables) - _TABLES_NAMED:,} more" * (len(tables) > _TABLES_NAMED)
-        lead = f"{', '.join(tables[:_TABLES_NAMED])}{more}: " * bool(tables)
-        said.append(lead + words + "".join(dict.fromkeys(re.findall(" «[^»]*»", "".join(alike)))))
-    return said
 
 
 def duration(seconds: float) -> str:

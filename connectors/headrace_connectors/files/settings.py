@@ -38,6 +38,7 @@ _UPLOADS = (
     *(".csv", ".tsv", ".xlsx", ".xlsm", ".json", ".jsonl", ".ndjson", ".xml", ".parquet", ".avro"),
     *(".zip", ".gz", ".zst", ".bz2"),
 )
+_OF_SOME_FORMATS = Shown(folded=True)
 _local_path = TypeAdapter(LocalPath)
 
 
@@ -140,31 +141,35 @@ class FileOptions(Settings):
     follow_removals: bool = Field(
         False, description="Mark a file's rows deleted when the file disappears."
     )
-    delimiter: Delimiter | None = Field(None, description=DELIMITER)
-    quoted: bool = Field(True, description="False if a double quote is just another character.")
-    charset: str | None = Field(
+    delimiter: Annotated[Delimiter | None, _OF_SOME_FORMATS] = Field(None, description=DELIMITER)
+    quoted: Annotated[bool, _OF_SOME_FORMATS] = Field(
+        True, description="False if a double quote is just another character."
+    )
+    charset: Annotated[str | None, _OF_SOME_FORMATS] = Field(
         None, description="Such as `cp1250`. By default, Unicode and Western text are recognised."
     )
-    header_row: int | None = Field(
+    header_row: Annotated[int | None, _OF_SOME_FORMATS] = Field(
         None, ge=0, description="The line that names the columns, or 0 if none does."
     )
-    first_row: int | None = Field(
+    first_row: Annotated[int | None, _OF_SOME_FORMATS] = Field(
         None, ge=1, description="The line on which the rows begin, if not just below the header."
     )
-    footer_rows: int | None = Field(
+    footer_rows: Annotated[int | None, _OF_SOME_FORMATS] = Field(
         None, ge=0, le=100, description="How many rows at the end to leave out, such as a total."
     )
-    date_format: str | None = Field(
+    date_format: Annotated[str | None, _OF_SOME_FORMATS] = Field(
         None, description="Where it cannot be told: `DD/MM/YYYY`, or as for `strptime`."
     )
-    decimal: Annotated[Literal[".", ","] | None, Shown(labels=("1,234.5", "1.234,5"))] = Field(
-        None, description="The mark before a fraction, where it cannot be told."
-    )
-    types: dict[str, TypeName] = Field(
+    decimal: Annotated[
+        Literal[".", ","] | None, Shown(folded=True, labels=("1,234.5", "1.234,5"))
+    ] = Field(None, description="The mark before a fraction, where it cannot be told.")
+    types: Annotated[dict[str, TypeName], _OF_SOME_FORMATS] = Field(
         {}, description="By column, a type in place of the one that is found: `zip: text`."
     )
-    sheet: str | None = Field(None, description="Of a workbook. By default the first.")
-    records: str | None = Field(
+    sheet: Annotated[str | None, _OF_SOME_FORMATS] = Field(
+        None, description="Of a workbook. By default the first."
+    )
+    records: Annotated[str | None, _OF_SOME_FORMATS] = Field(
         None,
         description="In JSON or XML, the path to the rows, as in `data.items`; `.` for the whole.",
     )

@@ -101,7 +101,7 @@ def panel(request: Request, name: str) -> HttpResponse:
         "columns": columns,
         "form": (form := _settings(draft, table)),
         "folded": (folded := list(filter(is_folded, form))),
-        "unfolds": any(field.name in given for field in folded),
+        "unfolds": table.problem or any(field.name in given for field in folded),
         "into": given.get("into"),
     }
     return show(request, "schema/panel", draft=draft, rules=list(Rule), **context)

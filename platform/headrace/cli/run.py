@@ -58,8 +58,10 @@ def sync_now(
 
 
 def chosen(names: tuple[str, ...], known: list[str]) -> list[str]:
-    for name in (each for each in names if each.endswith((".yaml", ".yml", ".json"))):
-        raise Misconfigured(f"{name} is a file, not a connection.", "`sync` takes one after -f.")
+    if files := [name for name in names if name.endswith((".yaml", ".yml", ".json"))]:
+        raise Misconfigured(
+            f"{files[0]} is a file, not a connection.", "`sync` takes one after -f."
+        )
     if not known:
         raise Misconfigured("There are no connections yet.", "Add some with: headrace apply FILE")
     for name in names:

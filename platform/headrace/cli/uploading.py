@@ -13,8 +13,8 @@ if TYPE_CHECKING:
 
 
 def upload(place: "Place", name: str, files: Sequence[Path], destination: str) -> None:
-    for file in (each for each in files if not each.is_file()):
-        raise Misconfigured(f"There is no file {file}.")
+    if missing := [file for file in files if not file.is_file()]:
+        raise Misconfigured(f"There is no file {missing[0]}.")
     [(commonest, count)] = Counter(file.name for file in set(files)).most_common(1)
     if count > 1:
         raise Misconfigured(

@@ -11,6 +11,7 @@ from headrace.contract.destination import SYNCED, Target
 from headrace.control import schedules, store
 from headrace.control.config import ConnectionConfig
 from headrace.control.jobs import destination_of
+from headrace.engine.access import opened
 from headrace.engine.landed import Landed
 
 _LEAST_GAP = timedelta(minutes=5)
@@ -26,7 +27,7 @@ def dbt_sources() -> str:
             continue
         destination = destination_of(config)
         least = _WOKEN_EVERY if destination.capabilities.bills_for_waking else _LEAST_GAP
-        with destination.open(create=False) as warehouse:
+        with opened(destination) as warehouse:
             records = [
                 each for each in warehouse.records() if each.state and each.connection in users
             ]

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from enum import StrEnum
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -27,6 +28,8 @@ from headrace.engine.choices import Choices
 from headrace.engine.erasure import Erasure
 from headrace.engine.names import as_fivetran
 from headrace.results import Counts
+
+_TABLES_NAMED = 10
 
 
 class Cipher(Protocol):
@@ -165,6 +168,23 @@ class Outcome:
         return Status.HELD if any(table.held for table in self.tables.values()) else Status.SUCCESS
 
 
+@dataclass
+class _Fault:
+    """What has gone wrong in the same way with one table or more."""
+
+    line: int
+    """Its place among the outcome's errors."""
+    details: dict[str, str] = field(default_factory=dict)
+    """By table."""
+
+    def once(self, error: HeadraceError) -> HeadraceError:
+        named = list(islice(self.details, _TABLES_NAMED))
+        more = len(self.details) - len(named)
+        detail = " ".join(dict.fromkeys(self.details[table] for table in named))
+        tables = ", ".join(named) + f" and {more:,} more" * bool(more)
+        return HeadraceError(error.cause, error.cure, detail=detail).about(tables)
+
+
 class Report:
     """The one way in which words reach the outcome and the observer."""
 
@@ -174,6 +194,7 @@ class Report:
         self.reading = False
         """Until values are being read, no error can quote one."""
         self._secrets = job.secrets
+        self._faults: dict[str, _Fault] = {}
 
     def note(self, table: str, message: str) -> None:
         self.observer.log(Level.INFO, f"{table}: {message}", table)
@@ -203,19 +224,29 @@ class Report:
 
     def fail(self, error: HeadraceError, table: str | None = None, *, private: bool) -> None:
         """With `private` the error may quote a protected value, so its detail is left out."""
-        message = error.explain(self._secrets)
-        if private and error.detail:
-            message = f"{error} The details are withheld, as they may quote a protected value."
-        if table:
-            self.outcome.failed_tables.add(table)
-            self.outcome.tables.setdefault(table, Counts())
         self.outcome.misconfigured |= isinstance(error, Misconfigured)
         self.outcome.needs_settings |= isinstance(error, FixSettings)
         self.outcome.may_pass |= isinstance(error, TryAgain)
-        message = f"{table}: {message}" if table else message
-        self._add(self.outcome.errors, Level.ERROR, message, table)
+        if private and error.detail:
+            withheld = "The details are withheld, as they may quote a protected value."
+            error = HeadraceError(str(error), withheld)
+        if table:
+            self._fail_table(table, error)
+        else:
+            self._add(self.outcome.errors, Level.ERROR, error.explain(self._secrets))
 
-    def _add(self, said: list[str], level: Level, message: str, table: str | None = None) -> None:
+    def _fail_table(self, table: str, error: HeadraceError) -> None:
+        """The log has a line for each table. The outcome says once what is so of several."""
+        self.outcome.failed_tables.add(table)
+        self.outcome.tables.setdefault(table, Counts())
+        errors = self.outcome.errors
+        fault = self._faults.setdefault(str(error), _Fault(len(errors)))
+        if fault.details.get(table) != error.detail:
+            fault.details[table] = error.detail
+            errors[fault.line : fault.line + 1] = [fault.once(error).explain(self._secrets)]
+            self.observer.log(Level.ERROR, f"{table}: {error.explain(self._secrets)}", table)
+
+    def _add(self, said: list[str], level: Level, message: str) -> None:
         if message not in said:
             said.append(message)
-            self.observer.log(level, message, table)
+            self.observer.log(level, message)
