@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import tomllib
 from collections import Counter
 
@@ -193,6 +194,19 @@ def run_headrace(words, request):
     result = shop.run(*words[:-1], answer="y\n")
     assert result.exit_code == 0, result.output
     (shop.folder / file).write_text(result.stdout)
+
+
+@pytest.mark.skipif("HEADRACE_TESTS_SET_UP" not in os.environ, reason="needs scripts/test")
+def test_the_benchmarks_load_and_their_scripts_take_the_manuals_options():
+    """To run them takes an hour."""
+    for page, text in (each.values for each in every("sh")):
+        for line in re.findall("(?m)^scripts/(?:benchmark|faults) +--.*", text):
+            program, *words = shlex.split(line, comments=True)
+            usage = subprocess.check_output([ROOT / program, "--help"], text=True)
+            assert [word for word in words if not word.isdigit() and word not in usage] == [], page
+    modules = ", ".join(f"benchmarks.{file.stem}" for file in ROOT.glob("benchmarks/[a-z]*.py"))
+    modules = modules.replace("benchmarks.with_dlt", "benchmarks")  # it runs in dlt's environment
+    subprocess.run([sys.executable, "-c", f"import {modules}"], cwd=ROOT, check=True)
 
 
 def typed_from_the_guide(side, service, path, then=""):

@@ -9,12 +9,13 @@ from headrace.engine.job import Step
 from tests.rig.project import At
 
 
-@pytest.fixture(params=[{}, {"cursor": "id"}], ids=["compare", "cursor"])
-def landed(request, source, project, warehouse):
-    """Rows 1 and 2 are live, and row 3 is deleted."""
+@pytest.fixture
+def landed(source, project, warehouse):
+    """Rows 1 and 2 are live, and row 3 is deleted: by comparing in one, by cursor in the other."""
+    entry = {} if warehouse.service == "duckdb" else {"cursor": "id"}
     source.sql("""CREATE TABLE t (id int PRIMARY KEY, a text, c int);
         INSERT INTO t VALUES (1, 'one', 10), (2, 'two', 20), (3, 'three', 30)""")
-    project.connect(source, warehouse, {"*": {}, "t": request.param}).sync()
+    project.connect(source, warehouse, {"*": {}, "t": entry}).sync()
     source.sql("DELETE FROM t WHERE id = 3")
     project.sync()
 

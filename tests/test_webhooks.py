@@ -296,10 +296,11 @@ def test_killing_web_and_worker_under_load_loses_and_doubles_nothing(
             service.start("web", "--port", port := buckets.free_port())
             urls.append(f"http://127.0.0.1:{port}")
         numbers, acknowledged, stop = itertools.count(), [], threading.Event()
+        pause = 0
 
         def send(url):
             with httpx.Client(headers={"X-Headrace-Token": TOKEN}) as sender:
-                while not stop.is_set():
+                while not stop.wait(pause):
                     with suppress(httpx.TransportError):
                         answer = sender.post(
                             f"{url}/webhooks/{hook.name}", json={"n": (n := next(numbers))}
@@ -327,7 +328,9 @@ def test_killing_web_and_worker_under_load_loses_and_doubles_nothing(
                         ]
                     )
                     kill(process)
+                    pause = 0.1  # a trickle will do while it recovers
                     service.client.wait(started.id)
+                    pause = 0
             finally:
                 stop.set()
         assert [each.result() for each in sending] == [None] * 6

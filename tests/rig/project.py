@@ -91,6 +91,10 @@ class Project:
         return Synced(result.exit_code, result.stderr, **fields)
 
     def sync(self, *options, name="shop"):
+        """Without the setup checks, which would take a sixth of its time. `attempt` has them."""
+        if not options and (written := self.file.read_text()) != self._in_force:
+            self.apply("--no-checks")
+            self._in_force = written
         synced = self.attempt(*options, name=name)
         assert (synced.exit_code, synced.status) == (0, "success"), synced.stderr
         return synced
@@ -112,7 +116,7 @@ class Project:
 
     def sync_with(self, observer, **options):
         """Returns the outcome, or None if the observer crashed it."""
-        self.apply()
+        self.apply("--no-checks")
         try:
             return run_sync("shop", observer, **options)[1]
         except Crash:

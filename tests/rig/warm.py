@@ -12,6 +12,8 @@ import sys
 import time
 from importlib.metadata import entry_points
 
+from django.contrib.auth.hashers import PBKDF2PasswordHasher
+
 # Nothing that reads Django's settings, which depend on each command's environment.
 _IMPORTED = (
     *("celery.app.amqp", "celery.apps.worker", "celery.concurrency.prefork"),
@@ -59,6 +61,7 @@ class Popen:
 
 def _run(command, environment, folder, *outputs):
     gc.freeze()
+    PBKDF2PasswordHasher.iterations = 1_000  # or each sign-in takes a third of a second
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
