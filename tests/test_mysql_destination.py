@@ -182,6 +182,7 @@ def test_each_cure_is_the_grant_that_is_needed(source, project, maria):
         said = " ".join(project.run(*command).output.split())
         maria.sql(re.search("GRANT .*?;", said)[0])
     assert "Match tables and columns The destination: " in said
+    project.do("check", "shop")
     project.sync()
 
 
@@ -192,7 +193,8 @@ def test_the_guides_sql_makes_a_user_that_can_sync(source, project, maria):
         maria.sql(named.replace("{{user|sql_name}}", user).replace("`crm`", "`shop`").strip())
     maria.config = maria.database.config(user=user, password="choose one")
     source.sql(ITEMS)
-    project.connect(source, maria).sync()
+    project.connect(source, maria).apply()
+    project.sync()
     source.sql(CHANGES)
     assert project.sync().counts("t") == (1, 2, 1)
 

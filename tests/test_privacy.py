@@ -39,7 +39,7 @@ def people(source):
     ids=["compare", "cursor", "key", "keyless"],
 )
 def test_protected_values_are_written_nowhere(people, project, warehouse, choice):
-    project.connect(people, warehouse, {"t": choice | {"columns": RULES}})
+    project.connect(people, warehouse, {"t": choice | {"columns": RULES}}).apply()
     spooled = []
     project.sync_with(At(1, lambda: spooled.append(project.home_bytes()), Step.APPLIED))
     people.sql("DELETE FROM t WHERE id = 2")

@@ -28,7 +28,7 @@ def test_a_url_stands_for_the_login_and_is_never_stored(source, table, project, 
         **login
     )
     source.config = lambda **_: {"url": url}
-    assert project.connect(source, pg).sync().counts("t") == (5000, 0, 0)
+    assert project.connect(source, pg).attempt().counts("t") == (5000, 0, 0)
     exported = project.run("export").stdout
     assert ("application_name: mine" in exported, "MARK" in exported) == (True, False)
 

@@ -50,6 +50,7 @@ def test_a_destination_without_the_privilege_is_given_the_grant(source, table, p
     pg.config = pg.database.role()
     grant = project.connect(source, pg).attempt().error.partition("Run: ")[2]
     pg.sql(grant)
+    project.apply()
     assert project.sync().counts("t") == (1, 0, 0)
 
 

@@ -55,7 +55,7 @@ class Project:
         self.home = folder / "home"
         self.file = folder / "headrace.yaml"
         self.connections = {}
-        self._in_force = None
+        self._in_force, self._checked = None, True
         self.destination = {}
         """Its keys besides `service` and `config`."""
 
@@ -65,6 +65,7 @@ class Project:
             entry = {"service": "files", "config": {"url": str(source)}}
         else:
             entry = {"service": source.service, "config": source.config() | (config or {})}
+        self._checked = bool(config)
         self.connections[name] = entry | {"destination": "warehouse", "tables": tables} | more
         destination = {"service": warehouse.service, "config": warehouse.config} | self.destination
         document = {"destinations": {"warehouse": destination}, "connections": self.connections}
@@ -91,8 +92,10 @@ class Project:
         return Synced(result.exit_code, result.stderr, **fields)
 
     def sync(self, *options, name="shop"):
-        """Without the setup checks, which would take a sixth of its time. `attempt` has them."""
-        if not options and (written := self.file.read_text()) != self._in_force:
+        """The setup checks would take a sixth of its time, so they run only for a source that was
+        given a `config`, such as a login of its own. `apply` and `attempt` always run them."""
+        written = self.file.read_text()
+        if not (options or self._checked or written == self._in_force):
             self.apply("--no-checks")
             self._in_force = written
         synced = self.attempt(*options, name=name)
