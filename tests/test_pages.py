@@ -399,7 +399,7 @@ def test_likely_personal_data_is_told_by_name():
 
 def test_a_fault_of_many_tables_is_said_once(signed_in, project, source, duck):
     names = [f"t{number:02}" for number in range(12)]
-    source.sql("".join(f"CREATE TABLE {name} AS SELECT 'x' AS v;" for name in [*names, "other"]))
+    source.sql("".join(f"CREATE TABLE {t} AS SELECT '<{t}>' AS v;" for t in [*names, "other"]))
     tables = {name: {"query": f"SELECT v::int FROM {name}"} for name in names}
     project.connect(source, duck, tables | {"other": {"cursor": "nope"}}).apply("--no-checks")
     synced = json.loads(project.run("sync", "--json").stdout)["syncs"][0]
@@ -410,7 +410,9 @@ def test_a_fault_of_many_tables_is_said_once(signed_in, project, source, duck):
         True,
         1,
     )
-    assert lead in signed_in("editor").get("/connections/shop").text
+    assert [name for name in names if f"<{name}>" in alike] == names[:10]
+    page = signed_in("editor").get("/connections/shop").text
+    assert (lead in page, "&lt;t01&gt;" in page, "No change" in page) == (True, True, False)
     logged = project.do("logs", "shop").stdout
     assert [logged.count(f"{name}: ") for name in names] == [1] * 12
 
